@@ -1,0 +1,142 @@
+"""From a folder, a Hub id or an adapter to its files. No weights are downloaded here."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolkit.errors import InputError, first_line
+from toolkit.manifest import Manifest, read_manifest, verify_outputs
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+_SMALL_FILES = [
+    ADAPTER_CONFIG,
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
+_REMEDY = "Name a folder that holds a model or a PEFT adapter, or a Hub id such as org/model@revision."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model, an adapter or a bare tokenizer."""
+
+    name: str
+    """The Hub id, or the folder's absolute path: what `from_pretrained` takes."""
+    commit: str | None
+    """The commit that a Hub id was pinned to; None for a local folder."""
+    folder: Path
+    """Where its config and tokenizer files are."""
+
+    @property
+    def is_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).is_file()
+
+    def read_json(self, file_name: str) -> dict[str, Any]:
+        """One of its config files, or {} if it has none of that name."""
+        path = self.folder / file_name
+        if not path.is_file():
+            return {}
+        try:
+            value = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(path, f"is not valid JSON ({error})", "Restore the file.") from None
+        if not isinstance(value, dict):
+            raise InputError(path, "is not a JSON object", "Restore the file.")
+        return value
+
+    def base(self) -> "Checkpoint":
+        """The model that an adapter sits on; any other checkpoint is its own base."""
+        if not self.is_adapter:
+            return self
+        config = self.read_json(ADAPTER_CONFIG)
+        remedy = "Set base_model_name_or_path to where the base model is now."
+        if not (name := config.get("base_model_name_or_path")):
+            raise InputError(self.folder / ADAPTER_CONFIG, "names no base model", remedy)
+        try:
+            return find_checkpoint(name, config.get("revision"))
+        except InputError as error:
+            cause = f"its base model {error.place} {error.cause}"
+            raise InputError(self.folder / ADAPTER_CONFIG, cause, remedy) from None
+
+    def training(self) -> Manifest | None:
+        """How the toolkit trained this adapter, or None if it did not."""
+        manifest = read_manifest(self.folder)
+        if manifest is None or manifest.stage != "train":
+            return None
+        verify_outputs(self.folder, manifest)
+        return manifest
+
+    def context_length(self) -> int | None:
+        config = self.base().read_json("config.json")
+        length: int | None = config.get("text_config", config).get("max_position_embeddings")
+        return length
+
+    def weights_id(self) -> str:
+        """The Hub commit, or a hash of blocks sampled evenly from local weights, which may be 64 GB."""
+        if self.commit:
+            return self.commit
+        digest = hashlib.sha256()
+        for path in sorted(self.folder.glob("*.safetensors")):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(size // 1024, 4096)):
+                    file.seek(offset)
+                    digest.update(file.read(4096))
+        return digest.hexdigest()[:16]
+
+
+def find_checkpoint(name: str | Path, revision: str | None = None) -> Checkpoint:
+    """Resolve a folder or a Hub id (`org/model`, `org/model@revision`). A folder of that name wins."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        if not any((path / file_name).is_file() for file_name in _SMALL_FILES):
+            cause = f"is no checkpoint: it has no {ADAPTER_CONFIG}, config.json or tokenizer.json"
+            raise InputError(name, cause, _REMEDY)
+        return Checkpoint(str(path.resolve()), None, path)
+    if path.exists():
+        raise InputError(name, "is a file, not a checkpoint folder", _REMEDY)
+    repo, _, pinned = str(name).partition("@")
+    folder = _download_small_files(repo, pinned or revision)
+    return Checkpoint(repo, folder.name, folder)
+
+
+def find_model(name: str | Path, revision: str | None = None) -> Checkpoint:
+    """Like `find_checkpoint`, but it must have weights to load, and so must an adapter's base."""
+    checkpoint = find_checkpoint(name, revision)
+    base = checkpoint.base()
+    if not (base.folder / "config.json").is_file():
+        raise InputError(base.name, "is no checkpoint: it has no config.json", _REMEDY)
+    for part in (checkpoint, base):
+        pattern = ADAPTER_WEIGHTS if part.is_adapter else "*.safetensors"
+        if part.commit is None and not any(part.folder.glob(pattern)):
+            raise InputError(
+                part.name,
+                f"has no weights ({pattern})",
+                "Copy them there, or save them as safetensors: pickled weights are never loaded.",
+            )
+    return checkpoint
+
+
+def _download_small_files(repo: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=_SMALL_FILES))
+    except errors.HFValidationError:
+        raise InputError(repo, "does not exist", _REMEDY) from None
+    except errors.GatedRepoError:
+        remedy = f"Accept its terms at huggingface.co/{repo}, then run `hf auth login`."
+        raise InputError(repo, "is gated", remedy) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(repo, f"has no revision {revision!r}", "Name a branch, tag or commit.") from None
+    except (errors.HfHubHTTPError, OSError) as error:
+        cause = f"is no folder here, and the Hub did not supply it ({first_line(error)})"
+        raise InputError(repo, cause, _REMEDY) from None

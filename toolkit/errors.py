@@ -1,0 +1,37 @@
+"""Problems that the user can fix. Any other exception is a bug, and keeps its traceback."""
+
+from pathlib import Path
+
+
+class ToolkitError(Exception):
+    """Shown as one message, after which the command ends with `exit_code`."""
+
+    exit_code = 2
+
+
+class InputError(ToolkitError):
+    """Bad input or usage. All three parts are required so that no message lacks one."""
+
+    def __init__(self, place: str | Path, cause: str, remedy: str) -> None:
+        super().__init__(place, cause, remedy)
+        self.place = str(place)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause.rstrip('.')}. {self.remedy}"
+
+
+class AuditError(ToolkitError):
+    """The audit found an error that the user has not accepted."""
+
+    exit_code = 1
+
+
+def at_line(path: Path, line: int) -> str:
+    return f"{path}, line {line}"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's exception, to quote as a cause."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,40 @@
+"""The base of every stored record, and the checks made when one is read back."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from toolkit.errors import InputError
+
+
+class Record(BaseModel):
+    """Frozen, and strict about its keys, so that a misspelt setting is an error and not a default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def to_line(self) -> str:
+        # json, unlike pydantic's own writer, can spell the lone surrogates that real mixes hold.
+        return json.dumps(self.model_dump(), allow_nan=False) + "\n"
+
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def parse(kind: type[R], value: Any, place: str | Path, remedy: str) -> R:
+    """Validate `value` as a `kind`, or name the first field that is wrong."""
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"])) or "the record"
+        raise InputError(place, f"{field}: {problem['msg'].lower()}", remedy) from None
+
+
+def check_version(found: object, supported: int, place: str | Path) -> None:
+    """Refuse a file from a later release before any of its fields can be misread."""
+    if isinstance(found, int) and found > supported:
+        raise InputError(
+            place, f"has format version {found}, and this release reads {supported}", "Upgrade vea-toolkit."
+        )
