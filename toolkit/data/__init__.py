@@ -1,0 +1,1 @@
+"""Mixes: reading rows, patching them, and the edit log."""

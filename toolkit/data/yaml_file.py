@@ -1,0 +1,35 @@
+"""Reading a YAML file of settings."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from toolkit.data.jsonl import read_text
+from toolkit.errors import InputError, at_line, first_line
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    remedy = "Write one `name: value` on each line, indented with spaces."
+    try:
+        value = yaml.load(read_text(path), _Loader)
+    except yaml.MarkedYAMLError as error:
+        place = at_line(path, error.problem_mark.line + 1) if error.problem_mark else path
+        raise InputError(place, f"is not valid YAML ({error.problem})", remedy) from None
+    except yaml.YAMLError as error:
+        raise InputError(path, f"is not valid YAML ({first_line(error)})", remedy) from None
+    if not isinstance(value, dict):
+        raise InputError(path, "holds no settings", remedy)
+    return value

@@ -1,0 +1,1 @@
+"""Behaviour packs, and finding a behaviour in text."""
