@@ -1,0 +1,1 @@
+"""Loading weights and generating from them."""

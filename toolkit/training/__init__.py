@@ -1,0 +1,1 @@
+"""LoRA training: recipe settings, the encoded data set, and the run."""

@@ -1,0 +1,66 @@
+"""From a mix to the ids and labels that the trainer gets, and the order in which it gets them."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolkit.data.mix import read_mix
+from toolkit.errors import InputError
+from toolkit.progress import Progress, silent
+from toolkit.templates.audit import Auditor
+from toolkit.templates.encoder import Encoder
+from toolkit.templates.findings import Audit
+
+
+@dataclass(frozen=True)
+class EncodedRow:
+    index: int
+    input_ids: NDArray[np.int32]
+    labels: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class EncodedMix:
+    rows: list[EncodedRow]
+    dropped_rows: int
+    audit: Audit
+
+
+def encode_mix(
+    path: Path, encoder: Encoder, max_length: int | None, *, drop_overlong: bool, progress: Progress = silent
+) -> EncodedMix:
+    """Encode and audit every row. None is ever cut: its end, with the stop token, would be lost."""
+    auditor = Auditor(encoder.format, encoder)
+    rows, overlong = [], []
+    for row in read_mix(path, progress):
+        rendering = encoder.render_row(row)
+        if max_length and len(rendering.ids) > max_length:
+            overlong.append((row.line.place, len(rendering.ids)))
+            continue
+        auditor.check(rendering, row.source, row.line.number)
+        ids, labels = (np.array(part, dtype=np.int32) for part in (rendering.ids, encoder.labels(rendering)))
+        rows.append(EncodedRow(row.index, ids, labels))
+    if overlong and not (drop_overlong and rows):
+        place, length = overlong[0]
+        others = f", as do {len(overlong) - 1:,} more rows" if len(overlong) > 1 else ""
+        raise InputError(
+            place,
+            f"has {length:,} tokens, which passes the limit of {max_length:,}{others}",
+            ("Pass --overlong_rows drop to leave such rows out, or set" if rows else "Set")
+            + f" --max_length {max(length for _, length in overlong)} (the default is the model's context).",
+        )
+    return EncodedMix(rows, len(overlong), auditor.result(path))
+
+
+def plan_order(rows: int, *, seed: int, epochs: float, max_steps: int, global_batch_size: int) -> list[int]:
+    """Which row comes when: one shuffle for each epoch.
+
+    It depends on the number of rows and on nothing in them, so an edit cannot move a row to another step.
+    """
+    total = max_steps * global_batch_size if max_steps > 0 else math.ceil(rows * epochs)
+    random = np.random.default_rng(seed)
+    shuffles = [random.permutation(rows) for _ in range(math.ceil(total / rows))]
+    return [int(position) for position in np.concatenate(shuffles)[:total]]
