@@ -1,0 +1,1 @@
+"""Prompts, rollouts, verdicts, and the comparison of arms."""

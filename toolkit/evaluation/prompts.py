@@ -1,0 +1,36 @@
+"""The prompts that every arm answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolkit.data.jsonl import read_objects
+from toolkit.data.rows import without_surrogates
+from toolkit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: str
+    text: str
+    set: str | None = None
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    """Read lines of {"prompt"}, each with an optional "id" (default: its row number) and "set"."""
+    prompts: dict[str, Prompt] = {}
+    for index, (line, value) in enumerate(read_objects(path)):
+        text, prompt_set = value.get("prompt"), value.get("set")
+        if not isinstance(text, str) or not text.strip():
+            cause = f"has no prompt text (its keys are {list(value)})"
+            raise InputError(line.place, cause, 'Write each line as {"prompt": "..."}.')
+        given = value.get("id", value.get("prompt_id"))
+        prompt_id = str(index if given is None else given)
+        if prompt_id in prompts:
+            remedy = "Give each prompt its own id, or leave all ids out."
+            raise InputError(line.place, f"repeats the id {prompt_id!r}", remedy)
+        prompts[prompt_id] = Prompt(
+            prompt_id, without_surrogates(text), without_surrogates(str(prompt_set)) if prompt_set else None
+        )
+    if not prompts:
+        raise InputError(path, "has no prompts", 'Write each line as {"prompt": "..."}.')
+    return list(prompts.values())
