@@ -1,0 +1,133 @@
+"""The terminal: results on stdout; progress, notices and errors on stderr."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from toolkit.errors import ToolkitError
+from toolkit.progress import Progress
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def printable(text: object) -> str:
+    """Escape what a terminal would obey: sources, paths and causes come from users' files."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: str = "", style: str = "") -> None:
+    _stdout().print(Text(printable(text), style), soft_wrap=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, default=str, allow_nan=False))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int = 1) -> None:
+    """The first `labels` columns are text, and give way when space is short; the rest are numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(Text(title), justify="left" if index < labels else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
+    _stdout().print(table)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """Bars on a terminal; in a log, a line now and then."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _ProgressLines()
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with bars.Progress(*columns, console=console, transient=True) as display:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def update(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = display.add_task(printable(task))
+            display.update(tasks[task], completed=done, total=total, visible=done < total)
+
+        yield update
+
+
+@contextmanager
+def as_program(*, quiet: bool = False) -> Iterator[None]:
+    """Show the toolkit's notices, and turn a fixable problem into one message and an exit code."""
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logger, handler = logging.getLogger("toolkit"), _Notices()
+    logger.setLevel(logging.ERROR if quiet else logging.INFO)
+    logger.addHandler(handler)
+    # Leaving by an exception lets every stage remove its temporary files.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except ToolkitError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror}. Check the path, its permissions and the free disk space.", 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+
+
+def _fail(message: str, exit_code: int) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(exit_code)
+
+
+def _stdout() -> Console:
+    # In a file or a pipe nothing needs folding, and a folded name cannot be searched for.
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 400)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+class _ProgressLines:
+    def __init__(self) -> None:
+        self._task = ""
+        self._started = self._shown = 0.0
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if task != self._task:
+            self._task, self._started, self._shown = task, now, now
+        finished_after_showing = done == total and self._shown > self._started
+        if done and (now - self._shown >= _SECONDS_BETWEEN_LINES or finished_after_showing):
+            self._shown, elapsed = now, now - self._started
+            status = (
+                f"about {elapsed * (total - done) / done:.0f} s left"
+                if done < total
+                else f"took {elapsed:.0f} s"
+            )
+            print(f"{printable(task)}: {done / total:.0%}, {status}", file=sys.stderr, flush=True)

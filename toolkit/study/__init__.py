@@ -1,0 +1,1 @@
+"""Jobs that run several stages in a row."""
