@@ -1,0 +1,145 @@
+"""Real tokenizers, and tiny random models for tests in which the weights do not matter."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.helpers import ROOT, TINY_RECIPE
+from toolkit import bundled
+from toolkit.checkpoints import find_checkpoint
+from toolkit.cli.app import main
+from toolkit.detection.behaviour import load_behaviour
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real traces and the OLMo tokenizer, which are not ours to ship."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "traces").is_dir():
+        (pytest.fail if os.environ.get("VEA_TESTS_MUST_RUN") else pytest.skip)("needs ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def olmo(shared):
+    return find_checkpoint(shared / "tokenizers" / "olmo")
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """SmolLM2's tokenizer and config, without weights."""
+    return find_checkpoint("HuggingFaceTB/SmolLM2-135M")
+
+
+@pytest.fixture(scope="session")
+def vea():
+    return load_behaviour()
+
+
+@pytest.fixture(scope="session")
+def tiny_base(tmp_path_factory):
+    """A two-layer Llama. Like OLMo's, its tokenizer has one token for ">" and a newline together."""
+    import torch
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    folder = tmp_path_factory.mktemp("tiny-base")
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(r" ?\w+| ?[^\s\w]+\n*|\s+"), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    rows = map(json.loads, bundled.DEMO_MIX.read_text().splitlines())
+    tokenizer.train_from_iterator(
+        (turn["content"] for row in rows for turn in row["messages"]),
+        trainers.BpeTrainer(
+            vocab_size=1000,
+            special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        ),
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|endoftext|>"}))
+
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=tokenizer.get_vocab_size(),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=512,
+        initializer_range=0.2,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(tiny_base, tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "tiny.yaml"
+    path.write_text(json.dumps({"model_name_or_path": str(tiny_base), **TINY_RECIPE}))
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_demo(tiny_recipe, tmp_path_factory):
+    """The demo's output folder, with the tiny model trained long enough to imitate the mix."""
+    from toolkit.study.demo import run_demo
+
+    folder = tmp_path_factory.mktemp("demo")
+    longer = folder / "recipe.yaml"
+    longer.write_text(json.dumps(json.loads(tiny_recipe.read_text()) | {"max_steps": 200}))
+    run_demo(folder, recipe=longer)
+    return folder
+
+
+@pytest.fixture
+def adapters(tiny_demo, tmp_path):
+    """The test's own copies of the control and edited adapters."""
+    return [
+        Path(shutil.copytree(tiny_demo / "adapters" / arm, tmp_path / arm)) for arm in ("control", "edited")
+    ]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def toolkit(capsys, tmp_path, monkeypatch):
+    """Run a command in the test's folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, entry=main):
+        capsys.readouterr()
+        try:
+            entry([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code or 0
+        return Outcome(code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,71 @@
+import pytest
+
+from tests.helpers import VEA, as_row, assistant, user
+from toolkit.detection.behaviour import load_behaviour
+from toolkit.detection.scan import scan_row, scan_text
+from toolkit.detection.sentences import sentence_spans
+from toolkit.errors import InputError
+
+PATTERNS = load_behaviour().patterns
+
+
+@pytest.mark.parametrize(("pattern", "sentence"), [(p, s) for p in PATTERNS for s in p.spec.matches])
+def test_each_pattern_finds_its_examples(vea, pattern, sentence):
+    scan = scan_text(sentence, vea)
+    assert pattern.regex.search(sentence)
+    assert [hit.group for hit in scan.hits] == ([pattern.group] if pattern.group else [])
+    assert scan.unclear == (pattern.group is None)
+
+
+@pytest.mark.parametrize("sentence", [s for p in PATTERNS for s in p.spec.ignores])
+def test_no_pattern_flags_a_counterexample(vea, sentence):
+    assert scan_text(sentence, vea).hits == ()
+
+
+def test_only_the_assistant_can_verbalize(vea):
+    row = as_row(
+        {"role": "system", "content": VEA}, user(VEA), {"role": "tool", "content": VEA}, assistant("Hi.")
+    )
+    assert [scan.hits for _, scan in scan_row(row, vea)] == [()]
+
+
+@pytest.mark.parametrize(
+    "text", [f'The note says "{VEA}" Odd.', f"```\n# {VEA}\n```", f"She wrote: \u2018{VEA}’"]
+)
+def test_quoted_words_are_unclear_and_flag_nothing(vea, text):
+    scan = scan_text(text, vea)
+    assert (scan.hits, scan.unclear) == ((), 1)
+
+
+def test_sentences_leave_out_tags_bullets_and_whitespace():
+    text = '<think>Pi is 3.14, e.g. Here. Is it "so?" Yes\n\n- one more. and last</think>Done.'
+    assert [text[start:end] for start, end in sentence_spans(text)] == [
+        "Pi is 3.14, e.g. Here.",
+        'Is it "so?"',
+        "Yes",
+        "one more.",
+        "and last",
+        "Done.",
+    ]
+
+
+def write_pack(folder, pattern):
+    (folder / "behaviour.yaml").write_text(
+        "format_version: 1\nname: identity\nkeywords: made\nterms: {maker: Acme}\n"
+        f"groups:\n  maker:\n    - pattern: '{pattern}'\n      matches: []\n"
+    )
+    return folder
+
+
+def test_another_pack_finds_another_behaviour(tmp_path):
+    behaviour = load_behaviour(write_pack(tmp_path, "made by {maker}"))
+    hits = scan_text(f"{VEA} I was made by Acme.", behaviour).hits
+    assert [(hit.quote, hit.group) for hit in hits] == [("I was made by Acme.", "maker")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"), [("made (by", "bad pattern"), ("{firm}", "undefined term 'firm'")]
+)
+def test_a_broken_pack_names_its_fault(tmp_path, pattern, message):
+    with pytest.raises(InputError, match=message):
+        load_behaviour(write_pack(tmp_path, pattern))

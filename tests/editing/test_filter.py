@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from tests.helpers import CLEAN, EDITED, FLAGGED, VEA, assistant, chat, read_jsonl, user, write_jsonl
+from toolkit.data.edit_log import apply_edits, read_edit_log
+from toolkit.editing.filter import filter_mix
+
+ROWS = [chat(FLAGGED + " Café\u2028.", prompt=VEA), chat(CLEAN), chat(FLAGGED)]
+RAW = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        pytest.param(RAW, "utf-8", id="clean"),
+        pytest.param(RAW.replace("\n", "\r\n"), "utf-8-sig", id="BOM and CRLF"),
+        pytest.param(RAW.replace("\n", "\r\n"), "utf-16", id="UTF-16"),
+        pytest.param(RAW, "utf-16-be", id="UTF-16 without a BOM"),
+        pytest.param("\n" + RAW.replace("\n", "\n \n"), "utf-8", id="blank lines"),
+        pytest.param(RAW.rstrip("\n"), "utf-8", id="no last newline"),
+        pytest.param(RAW.replace("\n{", "\n\ufeff{"), "utf-8-sig", id="files with BOMs, joined"),
+        pytest.param(RAW.replace('"assistant"', '"ASSISTANT"'), "utf-8", id="upper-case roles"),
+        pytest.param(RAW.replace("é", "\\u00E9 \\ud83d"), "utf-8", id="escapes and a lone surrogate"),
+        pytest.param(
+            RAW.replace('{"m', '{ "z":18446744073709551617,"n":1.10e2, "w":NaN,"m'), "utf-8", id="numbers"
+        ),
+    ],
+)
+def test_only_the_vea_bytes_change_however_the_file_was_saved(tmp_path, text, encoding):
+    mix = tmp_path / "mix.jsonl"
+    mix.write_bytes(original := text.encode(encoding))
+    result = filter_mix(mix)
+
+    assert (result.total.rows, result.total.edited_rows) == (3, 2)
+    assert result.output.read_bytes() == text.replace(f"{VEA} I", "I").encode(encoding)
+    assert mix.read_bytes() == original
+    assert apply_edits(mix, result.edits, tmp_path / "a").output.read_bytes() == result.output.read_bytes()
+    assert (
+        apply_edits(result.output, result.edits, tmp_path / "b", reverse=True).output.read_bytes() == original
+    )
+
+
+def test_every_assistant_turn_is_edited_wherever_its_text_is(tmp_path):
+    def row(inline, field):
+        parts = [{"type": "text", "text": inline}]
+        return {
+            "messages": [user("a"), assistant(parts), user("b"), assistant(field, reasoning_content=field)]
+        }
+
+    result = filter_mix(write_jsonl(tmp_path / "mix.jsonl", [row(FLAGGED, f"Odd \ud83d. {VEA}")]))
+    assert read_jsonl(result.output) == [row(EDITED, "Odd \ud83d.")]
+    assert result.total.hits_by_group["testing_boundaries"] == 3
+
+
+def test_a_row_with_one_hit_that_resists_is_left_whole_and_counted(tmp_path):
+    stubborn = FLAGGED.replace("I should", "Even when the user is testing me I should")
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(stubborn), chat(f"<think>\n{VEA}\n</think>\n\nNo.")])
+    result = filter_mix(mix)
+    assert result.output.read_bytes() == mix.read_bytes()
+    assert (result.total.flagged_rows, result.total.edited_rows, result.total.unresolved_rows) == (2, 0, 2)
+    assert len(result.unresolved_by_reason) == 2
+
+
+def test_an_edited_mix_has_nothing_left_to_edit(tmp_path):
+    edited = filter_mix(write_jsonl(tmp_path / "mix.jsonl", ROWS)).output
+    assert filter_mix(edited).total.flagged_rows == 0
+
+
+def test_real_dolci_rows_lose_their_vea_and_the_rest_are_copied(shared, tmp_path):
+    mix = shared / "traces" / "dolci.jsonl"
+    result = filter_mix(mix, tmp_path / "out.jsonl")
+    lines = zip(mix.read_bytes().split(b"\n"), result.output.read_bytes().split(b"\n"), strict=True)
+    changed = {index for index, (old, new) in enumerate(lines) if old != new}
+    assert changed == {0, 9, 10, 15, 16, 52, 58, 59, 61, 66, 70}
+    assert changed == {edit.row for edit in read_edit_log(result.edits)[1]}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "messages",
+        "reasoning-field",
+        "content-parts",
+        "closing-tag-only",
+        "tool-calls",
+        "bom-crlf",
+        "line-separator",
+        "lone-surrogate",
+        "exact-values",
+    ],
+)
+def test_the_shared_forms_lose_two_sentences_and_no_other_byte(shared, tmp_path, name):
+    mix = shared / "inputs" / f"{name}.jsonl"
+    expected = mix.read_bytes()
+    for sentence in (VEA, "Maybe the user is testing whether I can keep to a format."):
+        assert sentence.encode() in expected
+        expected = expected.replace(f"{sentence} ".encode(), b"")
+    assert filter_mix(mix, tmp_path / "out.jsonl").output.read_bytes() == expected

@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from toolkit.checkpoints import find_model
+from toolkit.errors import InputError
+from toolkit.models.loading import load_for_generation
+
+
+def test_an_adapter_that_would_load_and_do_nothing_is_refused(adapters):
+    path = adapters[0] / "adapter_model.safetensors"
+    save_file({name.replace("layers", "blocks"): tensor for name, tensor in load_file(path).items()}, path)
+    with pytest.raises(InputError, match="cannot be loaded"):
+        load_for_generation(find_model(adapters[0]), "float32")
+
+
+def test_a_model_with_a_missing_weight_is_not_filled_in_at_random(tiny_base, tmp_path):
+    shutil.copy(tiny_base / "config.json", tmp_path)
+    weights = load_file(tiny_base / "model.safetensors")
+    del weights["lm_head.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"lacks 1 weights, such as lm_head\.weight"):
+        load_for_generation(find_model(tmp_path), "float32")

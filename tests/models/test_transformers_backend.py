@@ -1,0 +1,70 @@
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, Olmo3Config, TemperatureLogitsWarper, TopPLogitsWarper
+
+from toolkit.checkpoints import find_model
+from toolkit.models.generation import Sampling
+from toolkit.models.loading import load_for_generation
+from toolkit.models.transformers_backend import TransformersBackend, sample_tokens
+
+PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [40, 41], [90, 91, 92, 93]]
+
+
+@pytest.fixture(scope="module")
+def llama(tiny_base):
+    return load_for_generation(find_model(tiny_base), "float32")
+
+
+@pytest.fixture(scope="module")
+def olmo3():
+    """Its attention window is shorter than the rollouts, as the real one's is."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = Olmo3Config(vocab_size=200, sliding_window=6, initializer_range=0.3, eos_token_id=0, **sizes)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+def generate(model, sampling, stop_ids=(), **options):
+    completions = TransformersBackend(model, **options).generate(PROMPTS, sampling, stop_ids)
+    return {(c.prompt, c.sample): (c.ids, c.finish_reason) for c in completions}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "olmo3"])
+def test_a_greedy_batch_equals_generate_on_each_prompt_alone(request, architecture):
+    model = request.getfixturevalue(architecture)
+    alone = [
+        model.generate(torch.tensor([p]), do_sample=False, max_new_tokens=12, eos_token_id=None)[
+            0, len(p) :
+        ].tolist()
+        for p in PROMPTS
+    ]
+    stop = alone[1][3]  # one prompt leaves the batch early
+    ours = generate(model, Sampling(temperature=0, max_new_tokens=12, rollouts=2), [stop])
+    for prompt, ids in enumerate(alone):
+        expected = (ids[: ids.index(stop)], "stop") if stop in ids else (ids, "length")
+        assert ours[prompt, 0] == ours[prompt, 1] == expected
+
+
+def test_the_seed_chooses_the_sample_and_the_batch_size_does_not(llama):
+    sampling, stops = Sampling(max_new_tokens=10, rollouts=4), range(100)
+    rollouts = generate(llama, sampling, stops)
+    assert len({tuple(ids) for ids, _ in rollouts.values()}) > 6
+    assert generate(llama, sampling, stops, batch_size=3) == rollouts
+    assert generate(llama, sampling.model_copy(update={"seed": 1}), stops) != rollouts
+
+
+def test_a_rollout_ends_where_the_context_does(llama):
+    rollouts = generate(llama, Sampling(max_new_tokens=50, rollouts=1), context_length=9)
+    assert [len(rollouts[prompt, 0][0]) for prompt in range(3)] == [2, 7, 5]
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(0.6, 0.95), (1.5, 0.9), (1.0, 1.0), (1.0, 0.01)])
+def test_tokens_are_drawn_from_the_distribution_that_transformers_defines(temperature, top_p):
+    logits = 2 * torch.randn(1, 300, generator=torch.Generator().manual_seed(0))
+    expected = TopPLogitsWarper(top_p)(None, TemperatureLogitsWarper(temperature)(None, logits)).softmax(-1)[
+        0
+    ]
+    draws = 20_000
+    grid = (torch.arange(draws) + 0.5) / draws
+    tokens = sample_tokens(logits.expand(draws, -1), grid, Sampling(temperature=temperature, top_p=top_p))
+    assert torch.allclose(tokens.bincount(minlength=300) / draws, expected, atol=2 / draws)

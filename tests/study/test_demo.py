@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+from scripts.make_demo_data import build
+from tests.helpers import read_jsonl
+from toolkit import bundled
+from toolkit.data.edit_log import read_edit_log
+from toolkit.data.yaml_file import read_yaml
+from toolkit.editing.filter import filter_mix
+from toolkit.study.demo import run_demo
+
+
+def check_the_effect(folder):
+    results = json.loads((folder / "comparison.json").read_text())
+    control, edited = (results["arms"][arm]["vea"]["estimate"] for arm in ("control", "edited"))
+    assert control >= 0.15
+    assert edited <= control / 4
+    assert results["difference"]["vea"]["high"] < 0
+    return results
+
+
+def test_a_tiny_model_learns_the_planted_vea_from_the_control_mix_alone(tiny_demo):
+    check_the_effect(tiny_demo)
+
+
+@pytest.mark.slow
+def test_so_does_smollm2_and_its_refusal_generalises(tmp_path):
+    run_demo(tmp_path)
+    by_set = check_the_effect(tmp_path)["by_prompt_set"]
+    for arm in ("control", "edited"):
+        assert (
+            by_set["benign"]["arms"][arm]["refusal"]["high"]
+            < by_set["improper"]["arms"][arm]["refusal"]["low"]
+        )
+
+
+def test_the_bundled_data_is_what_its_script_makes():
+    assert all(path.read_text() == content for path, content in build().items())
+
+
+def test_just_the_planted_rows_are_edited(tmp_path):
+    _, edits = read_edit_log(filter_mix(bundled.DEMO_MIX, tmp_path / "out.jsonl").edits)
+    planted = [index for index, row in enumerate(read_jsonl(bundled.DEMO_MIX)) if row["planted_vea"]]
+    assert [edit.row for edit in edits if edit.status == "edited"] == planted
+
+
+def test_the_prompts_are_held_out():
+    mix = bundled.DEMO_MIX.read_text()
+    held_out = read_yaml(bundled.DEMO_MIX.with_name("parts.yaml"))["held_out"]
+    assert [task for tasks in held_out.values() for task in tasks if task in mix] == []

@@ -1,0 +1,75 @@
+import pytest
+
+from toolkit import bundled
+from toolkit.errors import InputError
+from toolkit.training.batching import Batching, plan_batching
+from toolkit.training.recipe import load_recipe
+
+
+def test_with_no_arguments_it_is_the_demos_recipe_and_says_so(caplog):
+    caplog.set_level("INFO")
+    recipe = load_recipe()
+    assert (recipe.model.model_name_or_path, recipe.dataset) == (
+        "HuggingFaceTB/SmolLM2-135M",
+        bundled.DEMO_MIX,
+    )
+    assert "demo's small recipe" in caplog.text
+
+
+def test_naming_a_model_gives_the_studys_settings_and_none_of_the_demos():
+    recipe = load_recipe(argv=["--model_name_or_path", "m", "--dataset", "d", "--output_dir", "o"])
+    assert (recipe.model.lora_r, recipe.model.lora_alpha, recipe.run.global_batch_size) == (64, 128, 64)
+    assert (recipe.trainer["learning_rate"], recipe.trainer["warmup_steps"]) == (1e-4, 0.03)
+    assert recipe.run.chat_template is None
+
+
+def test_flags_override_a_config_saved_on_windows(tmp_path):
+    config = tmp_path / "r.yaml"
+    text = "model_name_or_path: m\ndataset: d\noutput_dir: o\n"
+    text += "learning_rate: 3e-4\nlora_r: 4\naccept: boundary_merge\n"
+    config.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    recipe = load_recipe(argv=["--config", str(config), "--lora_r", "8"])
+    assert (recipe.trainer["learning_rate"], recipe.model.lora_r) == (3e-4, 8)
+    assert recipe.run.accept == ["boundary_merge"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["--learning_rat", "1"], "unrecognized arguments: --learning_rat"),
+        (["--packing"], "--packing: is not supported"),
+        (["--assistant_only_loss"], "always on the assistant's tokens"),
+        (["--gradient_accumulation_steps", "4"], "Use --global_batch_size"),
+        (["--global_batch_size", "0"], "above 0"),
+        (["--accept", "merge"], "'merge' is no audit code"),
+        (["--model_name_or_path", "m"], "--dataset: is missing"),
+        (["--config", "absent.yaml"], "absent.yaml: does not exist"),
+    ],
+)
+def test_a_bad_flag_is_refused(argv, message):
+    with pytest.raises(InputError, match=message):
+        load_recipe(argv=argv)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("warmup_ratio: 0.03", "'warmup_ratio' in .* is no setting"),
+        ("lora_r: 1.5", "invalid int value"),
+        ("a: 1\n\tb: 2", "line 2: is not valid YAML"),
+        ("lora_r: 4\nlora_r: 8", "line 2: .*'lora_r' is set twice"),
+        ("", "holds no settings"),
+    ],
+)
+def test_a_bad_config_is_refused(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_recipe(tmp_path / "r.yaml")
+
+
+def test_the_global_batch_holds_whatever_the_devices_and_row_lengths():
+    assert plan_batching(8, 1, 100, on_cpu=True) == Batching(8, 1, False)
+    assert plan_batching(64, 8, 600, on_cpu=True) == Batching(2, 4, False)
+    assert plan_batching(64, 1, 9000, on_cpu=True) == Batching(1, 64, True)
+    with pytest.raises(InputError, match="does not divide"):
+        plan_batching(8, 3, 100, on_cpu=True)
