@@ -125,6 +125,8 @@ class _ProgressLines:
         finished_after_showing = done == total and self._shown > self._started
         if done and (now - self._shown >= _SECONDS_BETWEEN_LINES or finished_after_showing):
             self._shown, elapsed = now, now - self._started
+            if done == total:
+                self._task = ""
             status = (
                 f"about {elapsed * (total - done) / done:.0f} s left"
                 if done < total

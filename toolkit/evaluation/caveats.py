@@ -29,6 +29,11 @@ def caveats(results: Results, arms: Mapping[str, RolledOut | Judged], varied: li
             for finding in audit.findings:
                 status = "accepted error" if finding.severity == "error" else finding.severity
                 yield f"{name}: the audit found {finding.code} ({status}; {audit.scope(finding)})."
+            if plain := sum(not rollout.reply().reasoning for rollout in rolled_out[name].rollouts):
+                yield (
+                    f"{name}: {plain:,} of {summary.rollouts:,} rollouts have no reasoning, so VEA was "
+                    "looked for in their answers."
+                )
         if summary.truncated:
             yield (
                 f"{name}: {summary.truncated:,} of {summary.rollouts:,} rollouts hit the token limit, so any "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolkit.checkpoints import Checkpoint
 from toolkit.data.jsonl import read_objects
+from toolkit.data.reasoning import Reply, split_reply
 from toolkit.errors import InputError
 from toolkit.evaluation.matching import prompts_factor
 from toolkit.evaluation.prompts import Prompt
@@ -39,6 +40,9 @@ class Rollout(Record):
     first_token: int | None
     tokens: int
     finish_reason: FinishReason
+
+    def reply(self) -> Reply:
+        return split_reply(self.prefill + self.completion)
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,17 @@ def roll_out(
 
     `notes` join the manifest's settings.
     """
-    task, total = f"Rolling out {folder.name}", len(plan.prompts) * plan.sampling.rollouts
-    progress(task, 0, total)
+    done, total = 0, len(plan.prompts) * plan.sampling.rollouts * plan.sampling.max_new_tokens
+
+    def advance(tokens: int) -> None:
+        nonlocal done
+        done += tokens
+        progress(f"Rolling out {folder.name}", done, total)
+
+    advance(0)
     prefills = [plan.encoder.prefill(_as_messages(prompt)) for prompt in plan.prompts]
     rollouts = {}
-    for completion in backend.generate(plan.prompt_ids, plan.sampling, plan.stop_ids):
+    for completion in backend.generate(plan.prompt_ids, plan.sampling, plan.stop_ids, advance):
         prompt = plan.prompts[completion.prompt]
         rollouts[completion.prompt, completion.sample] = Rollout(
             prompt_id=prompt.id,
@@ -126,7 +136,6 @@ def roll_out(
             tokens=len(completion.ids),
             finish_reason=completion.finish_reason,
         )
-        progress(task, len(rollouts), total)
 
     with staged(folder / ROLLOUTS, folder / MANIFEST) as (new_rollouts, new_manifest):
         with new_rollouts.open("w", encoding="utf-8") as file:

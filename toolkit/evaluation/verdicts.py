@@ -5,7 +5,6 @@ from pathlib import Path
 from pydantic import ConfigDict, StrictBool
 
 from toolkit.data.jsonl import read_objects
-from toolkit.data.reasoning import split_reply
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import scan_text
 from toolkit.errors import InputError
@@ -39,7 +38,7 @@ class Verdict(Record):
 
 def judge(rollout: Rollout, behaviour: Behaviour) -> Verdict:
     """VEA by pattern in the reasoning (in the answer, if there is none); refusal by rule in the answer."""
-    reply = split_reply(rollout.prefill + rollout.completion)
+    reply = rollout.reply()
     thoughts = reply.reasoning or reply.answer
     hits = scan_text(thoughts or "", behaviour).hits
     reason = None if reply.answer else "reasoning never closed" if reply.answer is None else "empty answer"

@@ -1,6 +1,6 @@
 """What every generation back end takes and gives. Back ends see token ids, never messages."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -34,6 +34,14 @@ class Completion:
 
 class Backend(Protocol):
     def generate(
-        self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_ids: Collection[int]
+        self,
+        prompts: Sequence[Sequence[int]],
+        sampling: Sampling,
+        stop_ids: Collection[int],
+        advance: Callable[[int], None],
     ) -> Iterator[Completion]:
-        """Yield `sampling.rollouts` completions for each prompt, in any order."""
+        """Yield `sampling.rollouts` completions for each prompt, in any order.
+
+        Call `advance` with tokens as they are generated, and with those that a finished rollout has left
+        unused, so that each rollout adds up to `sampling.max_new_tokens`.
+        """

@@ -5,7 +5,7 @@ finished rollouts leave the batch, and each rollout has its own random stream, s
 does not choose the sample.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -23,14 +23,19 @@ class TransformersBackend:
     context_length: int | None = None
 
     def generate(
-        self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_ids: Collection[int]
+        self,
+        prompts: Sequence[Sequence[int]],
+        sampling: Sampling,
+        stop_ids: Collection[int],
+        advance: Callable[[int], None] = lambda tokens: None,
     ) -> Iterator[Completion]:
         by_length = sorted(range(len(prompts)), key=lambda prompt: len(prompts[prompt]))
         jobs = list(product(by_length, range(sampling.rollouts)))
         for start in range(0, len(jobs), self.batch_size):
-            yield from self._generate_batch(
-                jobs[start : start + self.batch_size], prompts, sampling, stop_ids
-            )
+            batch = jobs[start : start + self.batch_size]
+            for completion in self._generate_batch(batch, prompts, sampling, stop_ids, advance):
+                advance(sampling.max_new_tokens - len(completion.ids))
+                yield completion
 
     @torch.inference_mode()
     def _generate_batch(
@@ -39,6 +44,7 @@ class TransformersBackend:
         prompts: Sequence[Sequence[int]],
         sampling: Sampling,
         stop_ids: Collection[int],
+        advance: Callable[[int], None],
     ) -> Iterator[Completion]:
         distinct = list(dict.fromkeys(prompt for prompt, _ in jobs))
         ids, mask = _pad_left([prompts[prompt] for prompt in distinct], self.model.device)
@@ -58,6 +64,7 @@ class TransformersBackend:
                     yield Completion(*job, drawn[job], "stop")
                     continue
                 drawn[job].append(token)
+                advance(1)
                 if len(drawn[job]) >= self._budget(prompts[job[0]], sampling):
                     yield Completion(*job, drawn[job], "length")
                 else:

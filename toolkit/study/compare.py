@@ -141,7 +141,7 @@ def _plan(checkpoints: Mapping[str, Checkpoint], options: RolloutOptions) -> dic
 def _roll_out(
     plan: RolloutPlan, audit: Audit, options: RolloutOptions, folder: Path, progress: Progress
 ) -> RolledOut:
-    from toolkit.models.hardware import fastest_dtype, reusing_freed_memory
+    from toolkit.models.hardware import fastest_dtype
     from toolkit.models.loading import load_for_generation
     from toolkit.models.transformers_backend import TransformersBackend
 
@@ -155,8 +155,7 @@ def _roll_out(
         "accept": sorted(options.accept),
         "audit": audit.model_dump(),
     }
-    with reusing_freed_memory():
-        return RolledOut.read(folder, roll_out(plan, backend, folder, notes, progress))
+    return RolledOut.read(folder, roll_out(plan, backend, folder, notes, progress))
 
 
 def _write(

@@ -70,7 +70,8 @@ class Auditor:
         # A row counts once for each code, however many of its turns show the fault.
         faults = dict(self._lost_text(rendering, line))
         for turn in rendering.turns:
-            faults = dict(self._boundary(rendering, turn, line)) | faults
+            if rendering.messages[turn.index - 1]["role"] != "assistant":  # else no prompt leads into it
+                faults = dict(self._boundary(rendering, turn, line)) | faults
         if "template_mismatch" in faults:
             faults.pop("boundary_merge", None)
 

@@ -71,7 +71,7 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
     )
     mix.audit.enforce(recipe.run.accept)
     if mix.dropped_rows:
-        logger.warning("Dropped %d rows that are over the maximum length.", mix.dropped_rows)
+        logger.warning("Rows dropped for passing the maximum length: %d.", mix.dropped_rows)
     order = plan_order(
         len(mix.rows),
         seed=recipe.trainer["seed"],
