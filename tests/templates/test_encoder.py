@@ -72,6 +72,13 @@ def test_a_template_that_never_stops_cannot_be_trained_on(smol, tmp_path):
         trained(smol, tmp_path / "t.jinja", user("a"), assistant("b"))
 
 
+def test_loss_never_runs_on_into_the_next_turn_in_search_of_a_stop_token(smol, tmp_path):
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ eos_token }}"
+    (tmp_path / "t.jinja").write_text(source)
+    with pytest.raises(InputError, match="would not learn to stop"):
+        trained(smol, tmp_path / "t.jinja", user("a"), assistant("b"), user("c"), assistant("d"))
+
+
 def test_a_row_without_a_reply_is_named(smol):
     with pytest.raises(InputError, match="line 1: has no assistant reply"):
         trained(smol, "olmo3-train", user("a"))

@@ -25,7 +25,7 @@ def comparison_svg(results: Results) -> str:
     """An `<svg>` element that needs no font or other file."""
     with rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(9, 2.8), layout="constrained")
-        rates, changes = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+        rates, changes = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2), gridspec_kw={"wspace": 0.08})
         colours = dict(zip(results.arms, _COLOURS, strict=False))
         for row, measure in enumerate(_MEASURES):
             for place, (name, arm) in enumerate(results.arms.items()):

@@ -161,7 +161,7 @@ class Auditor:
         wanted = opening(rendering.text[turn.start :])
         if not wanted.strip():
             return ()
-        ids = rendering.ids[turn.first_token : turn.first_token + len(wanted)]
+        ids = rendering.ids[turn.tokens.start : turn.tokens.start + len(wanted)]
         decode = self._training.format.decode
         count = next((n for n in range(1, len(ids)) if wanted.lstrip() in decode(ids[:n])), len(ids))
         return self._tokens(ids[:count])

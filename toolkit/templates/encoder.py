@@ -5,6 +5,7 @@ could pass on ids that the model never receives.
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +31,8 @@ class TrainedTurn:
     """The rendered prompt to which this turn is the reply."""
     start: int
     """Where the reply begins in the rendered row: at its opening tag, even if the prompt supplies that."""
-    first_token: int
+    tokens: range
+    """From the reply's first token up to the text of the next message: its end lies in here."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,9 @@ class Encoder:
             if index and message["role"] == "assistant" and (is_last or self.keeps_reasoning(message, text)):
                 prompt = self.format.render(messages[:index], prompt=True)
                 start = self._reply_start(messages, index, text, prompt)
-                first_token = next((i for i, end in enumerate(ends) if end > start), len(ends))
-                turns.append(TrainedTurn(index, prompt, start, first_token))
+                limit = len(text) if is_last else self._text_start(messages, index + 1, text)
+                tokens = range(bisect_right(ends, start), bisect_right(ends, limit))
+                turns.append(TrainedTurn(index, prompt, start, tokens))
         return Rendering(messages, text, encoding.ids, turns)
 
     def labels(self, rendering: Rendering) -> list[int]:
@@ -90,15 +93,15 @@ class Encoder:
         ids = rendering.ids
         labels = [IGNORE] * len(ids)
         for turn in rendering.turns:
-            stops = [i for i in range(turn.first_token, len(ids)) if ids[i] in self.end_of_turn_ids]
+            stops = [i for i in turn.tokens if ids[i] in self.end_of_turn_ids]
             if not stops:
                 raise InputError(
                     self.format.template.name,
                     "ends an assistant turn with no special token, so the model would not learn to stop",
-                    "End the turn with eos_token.",
+                    "End every assistant turn with one, such as eos_token.",
                 )
             end = 1 + (stops[-1] if turn is rendering.turns[-1] else stops[0])
-            labels[turn.first_token : end] = ids[turn.first_token : end]
+            labels[turn.tokens.start : end] = ids[turn.tokens.start : end]
         return labels
 
     def keeps_reasoning(self, message: Message, text: str) -> bool:
@@ -134,10 +137,16 @@ class Encoder:
         return {**message, "content": f"<think>\n{reasoning.strip()}\n</think>\n\n{content}"}
 
     def _reply_start(self, messages: list[Message], index: int, text: str, prompt: str) -> int:
-        # The reply begins no later than where the rendering starts to depend on it.
-        other = [*messages[:index], {"role": "assistant", "content": _PROBE}, *messages[index + 1 :]]
-        start = len(commonprefix([text, self.format.render(other)]))
+        start = self._text_start(messages, index, text)
         if text.startswith(prompt):
             start = min(start, len(prompt))
         tag = _TRAILING_TAG.search(text, 0, start)
         return tag.start() if tag else start
+
+    def _text_start(self, messages: list[Message], index: int, text: str) -> int:
+        """Where the rendering starts to depend on what a message says."""
+        probe = {**messages[index], "content": _PROBE}
+        probe.pop("reasoning_content", None)
+        return len(
+            commonprefix([text, self.format.render([*messages[:index], probe, *messages[index + 1 :]])])
+        )
