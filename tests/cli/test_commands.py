@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -137,6 +138,13 @@ def test_bad_input_gets_one_message_and_leaves_nothing(
     assert (outcome.code, outcome.out, len(errors)) == (2, "", 1)
     assert message in errors[0]
     assert snapshot(tmp_path) == before
+
+
+def test_a_terminal_that_knows_only_ascii_still_gets_the_result(tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED, source="café")])
+    command = [sys.executable, "-m", "toolkit", "filter-vea", mix]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, b"caf\\xe9" in done.stdout) == (0, True)
 
 
 def test_editing_auditing_and_comparing_stored_arms_never_import_torch(tiny_base, tiny_demo, mix, tmp_path):

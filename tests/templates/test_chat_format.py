@@ -93,8 +93,9 @@ def test_the_template_file_overrides_the_copy_in_the_config(tiny_base, tmp_path)
         ("{{ raise_exception('no users') }}", "no users"),
         ("{{ messages.append(1) }}", "unsafe"),
         ("x" * 2**21, "over 1 MB"),
+        ("\n", "is empty"),
     ],
-    ids=["syntax", "raises", "sandbox", "size"],
+    ids=["syntax", "raises", "sandbox", "size", "empty"],
 )
 def test_a_broken_template_gets_a_clear_error(smol, tmp_path, source, message):
     (tmp_path / "t.jinja").write_text(source)

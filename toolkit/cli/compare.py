@@ -69,15 +69,12 @@ def show_comparison(comparison: "Comparison", output: Path, as_json: bool) -> No
         return
     say(wording.vea_sentence(comparison), "bold")
     say(wording.refusal_sentence(comparison), "bold")
-    by_set = [
-        [f"  {label}, {name}", *cells]
-        for name, results in comparison.by_prompt_set.items()
-        for label, *cells in wording.rate_rows(results)
-    ]
-    say_table(
-        wording.header(comparison), wording.rate_rows(comparison) + by_set + wording.detail_rows(comparison)
-    )
-    say(f"Brackets are 95% intervals, clustered by prompt ({comparison.prompts:,} prompts).")
+    _, *columns = wording.header(comparison)
+    rows = wording.rate_rows(comparison) + wording.detail_rows(comparison)
+    say_table([f"{comparison.prompts:,} prompts", *columns], rows)
+    for name, results in comparison.by_prompt_set.items():
+        say_table([f"{name} ({results.prompts:,})", *columns], wording.rate_rows(results))
+    say(wording.LEGEND)
     for note in comparison.notes:
         say(f"- {note}")
     say(f"Wrote {output / COMPARISON}")

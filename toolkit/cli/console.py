@@ -1,5 +1,6 @@
 """The terminal: results on stdout; progress, notices and errors on stderr."""
 
+import io
 import json
 import logging
 import os
@@ -14,6 +15,7 @@ import typer
 from rich import box
 from rich import progress as bars
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -40,12 +42,14 @@ def say_json(value: object) -> None:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int = 1) -> None:
     """The first `labels` columns are text, and give way when space is short; the rest are numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
-        table.add_column(Text(title), justify="left" if index < labels else "right", overflow="fold")
+        table.add_column(
+            Text(printable(title)), justify="left" if index < labels else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
-    _stdout().print(table)
+    _stdout().print(Padding(table, (1, 0), expand=False))
 
 
 @contextmanager
@@ -76,6 +80,8 @@ def showing_progress() -> Iterator[Progress]:
 def as_program(*, quiet: bool = False) -> Iterator[None]:
     """Show the toolkit's notices, and turn a fixable problem into one message and an exit code."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not cost a finished result
     logger, handler = logging.getLogger("toolkit"), _Notices()
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
     logger.addHandler(handler)

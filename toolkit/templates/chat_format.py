@@ -167,7 +167,9 @@ def load_template(name: str | Path) -> Template:
         raise InputError(name, "is neither a bundled template nor a file", f"Give {_choices()}.")
     if path.stat().st_size > MAX_TEMPLATE_BYTES:
         raise InputError(name, "is over 1 MB", "Name a chat template.")
-    return Template(str(name), read_text(path))
+    if not (source := read_text(path)).strip():
+        raise InputError(name, "is empty", "Name a chat template.")
+    return Template(str(name), source)
 
 
 def _own_template(checkpoint: Checkpoint) -> Template | None:
