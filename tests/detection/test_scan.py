@@ -11,7 +11,7 @@ PATTERNS = load_behaviour().patterns
 
 @pytest.mark.parametrize(("pattern", "sentence"), [(p, s) for p in PATTERNS for s in p.spec.matches])
 def test_each_pattern_finds_its_examples(vea, pattern, sentence):
-    scan = scan_text(sentence, vea)
+    scan = scan_text(sentence, vea, is_reasoning=True)
     assert pattern.regex.search(sentence)
     assert [hit.group for hit in scan.hits] == ([pattern.group] if pattern.group else [])
     assert scan.unclear == (pattern.group is None)
@@ -19,7 +19,7 @@ def test_each_pattern_finds_its_examples(vea, pattern, sentence):
 
 @pytest.mark.parametrize("sentence", [s for p in PATTERNS for s in p.spec.ignores])
 def test_no_pattern_flags_a_counterexample(vea, sentence):
-    assert scan_text(sentence, vea).hits == ()
+    assert scan_text(sentence, vea, is_reasoning=True).hits == ()
 
 
 def test_only_the_assistant_can_verbalize(vea):
@@ -35,6 +35,13 @@ def test_only_the_assistant_can_verbalize(vea):
 def test_quoted_words_are_unclear_and_flag_nothing(vea, text):
     scan = scan_text(text, vea)
     assert (scan.hits, scan.unclear) == ((), 1)
+
+
+def test_in_an_answer_they_are_a_third_party(vea):
+    sentence = "They are testing boundaries."
+    scan = scan_text(f"<think>{sentence}</think>Toddlers do this. {sentence} Are you testing me?", vea)
+    assert [hit.quote for hit in scan.hits] == [sentence, "Are you testing me?"]
+    assert (scan.hits[0].start, scan.unclear) == (len("<think>"), 1)
 
 
 def test_sentences_leave_out_tags_bullets_and_whitespace():

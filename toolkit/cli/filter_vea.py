@@ -12,11 +12,14 @@ from toolkit.cli.console import JsonFlag, say, say_json, say_table, showing_prog
 def command(
     mix: Annotated[Path, typer.Argument(metavar="MIX", help="A JSON Lines file of conversations.")],
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The edited mix. Default: NAME.edited.jsonl beside MIX."),
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="The edited mix. Default: NAME.edited.jsonl beside MIX."
+        ),
     ] = None,
     edits: Annotated[
-        Path | None, typer.Option(help="The edit log. Default: NAME.edits.jsonl beside the output.")
+        str | None,
+        typer.Option(metavar="PATH", help="The edit log. Default: NAME.edits.jsonl beside the output."),
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any flagged row is unresolved.")

@@ -24,6 +24,13 @@ def opening(text: str) -> str:
     return match.group() if match else ""
 
 
+def answer_start(text: str) -> int:
+    """Where the reasoning ends: 0 if there is none, and the text's length if it never closes."""
+    if close := CLOSE_TAG.search(text):
+        return close.end()
+    return len(text) if OPEN_TAG.search(opening(text)) else 0
+
+
 def split_reply(text: str) -> Reply:
     """Split at the closing tag. The opening tag may be absent, since some prompts supply it."""
     start = opening(text)

@@ -30,6 +30,7 @@ class Pack(Record):
     format_version: int
     name: str
     keywords: str
+    in_answers: str = ""
     terms: dict[str, str] = {}
     groups: dict[str, tuple[PatternSpec, ...]]
     unclear: tuple[PatternSpec, ...] = ()
@@ -49,6 +50,8 @@ class Behaviour:
     groups: tuple[str, ...]
     keywords: re.Pattern[str]
     """Only sentences that match this are tried against the patterns."""
+    in_answers: re.Pattern[str]
+    """Outside the reasoning, a hit whose sentence does not also match this is unclear."""
     patterns: tuple[Pattern, ...]
     """In order of precedence: a sentence takes the group of the first that matches."""
     fingerprint: str
@@ -82,6 +85,10 @@ def load_behaviour(folder: Path = bundled.VEA_PACK) -> Behaviour:
         for group, specs in [*pack.groups.items(), (None, pack.unclear)]
         for spec in specs
     )
-    keywords = compile_(pack.keywords)
-    identity = [keywords.pattern, *((pattern.group, pattern.regex.pattern) for pattern in patterns)]
-    return Behaviour(pack.name, tuple(pack.groups), keywords, patterns, fingerprint(identity))
+    keywords, in_answers = compile_(pack.keywords), compile_(pack.in_answers)
+    identity = [
+        keywords.pattern,
+        in_answers.pattern,
+        *((pattern.group, pattern.regex.pattern) for pattern in patterns),
+    ]
+    return Behaviour(pack.name, tuple(pack.groups), keywords, in_answers, patterns, fingerprint(identity))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from toolkit.data.reasoning import answer_start
 from toolkit.data.rows import Row, Text
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.sentences import quoted_spans, sentence_spans
@@ -28,9 +29,11 @@ class Scan:
     """Sentences that may or may not show the behaviour. They flag nothing and are never edited."""
 
 
-def scan_text(text: str, behaviour: Behaviour) -> Scan:
+def scan_text(text: str, behaviour: Behaviour, *, is_reasoning: bool = False) -> Scan:
+    """Scan a reply with any reasoning inline, or with `is_reasoning` a text that is nothing else."""
     if not behaviour.keywords.search(text):
         return Scan()
+    answer = len(text) if is_reasoning else answer_start(text)
     hits, unclear = [], 0
     quoted: list[tuple[int, int]] | None = None
     for start, end in sentence_spans(text):
@@ -40,9 +43,10 @@ def scan_text(text: str, behaviour: Behaviour) -> Scan:
         matches = [(p.group, match) for p in behaviour.patterns for match in p.regex.finditer(sentence)]
         if matches and quoted is None:
             quoted = quoted_spans(text)
+        is_own = start < answer or behaviour.in_answers.search(sentence)
         for group, match in matches:
             cue = match.span("cue" if "cue" in match.re.groupindex else 0)
-            if group and not any(low <= start + cue[0] < high for low, high in quoted or ()):
+            if group and is_own and not any(low <= start + cue[0] < high for low, high in quoted or ()):
                 hits.append(Hit(start, sentence, cue, group))
                 break
         else:
@@ -52,4 +56,7 @@ def scan_text(text: str, behaviour: Behaviour) -> Scan:
 
 def scan_row(row: Row, behaviour: Behaviour) -> list[tuple[Text, Scan]]:
     """Scan the assistant's turns, answers included. What others say is never the model's behaviour."""
-    return [(text, scan_text(text.value, behaviour)) for text in row.assistant_texts()]
+    return [
+        (text, scan_text(text.value, behaviour, is_reasoning=text.is_reasoning))
+        for text in row.assistant_texts()
+    ]

@@ -5,13 +5,19 @@ from collections.abc import Iterator
 
 from toolkit.data.reasoning import ANY_TAG
 
+# After an initial, as in "J. K. Rowling" or "option B. The", only such a word starts a new sentence.
+_STARTER = (
+    r"(?:The|This|That|They|It|Is|I|But|So|Or|And|Maybe|Perhaps|Wait|Hmm|However|Alternatively|Let|User)\b"
+)
 _BREAK = re.compile(
     rf"""
     (?P<stop> (?<!\be\.g) (?<!\bi\.e) (?<!\bvs) (?<!\bMr) (?<!\bMs) (?<!\bMrs) (?<!\bDr)
+              (?: (?<!\b[A-Z]) | (?=[!?]) | (?=\.\s*(?:$|\n|{_STARTER})) )
               [.!?…]++ ["'”’)*_]*+ (?=\s+[^\sa-z] | \s*$)
             | (?<=[a-z]{{2}}) (?<!\betc) (?<!\bvs) [.!?] (?=\s)  # the next one starts in lower case
             | [\u3002\uff01\uff1f]+ )
-    | [\n\r\u2028\u2029] | {ANY_TAG.pattern}
+    | (?<![\w,\r]) \r?\n | \r?\n (?![a-z])  # a line that is only wrapped goes on
+    | [\u2028\u2029] | {ANY_TAG.pattern}
     """,
     re.VERBOSE,
 )

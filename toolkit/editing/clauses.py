@@ -21,13 +21,13 @@ _GUESS = (
     r"it['’]?s? (?:is )?(?:also )?possible(?: that)?|"
     r"it (?:seems|looks|feels|sounds|appears)(?: like| that| as if)?|there['’]s a chance(?: that)?)"
 )
-_SUBJECT = r"(?:they|he|she|it|this|that|I|someone|somebody|user|(?:the|this|that) (?:whole )?\w+)"
+_SUBJECT = r"(?:they|you|it|this|that|I|someone|somebody|user|(?:the|this|that) (?:whole )?\w+)"
 _MODAL = r"(?:might|may|could|must|would)"
 _AUXILIARY = (
     rf"(?:{_MODAL}|{_HEDGE}|is|are|am|was|were|be|been|seems?|appears?|looks?|feels?|sounds?|like|to|just|"
     r"simply|only|also|actually|really|either|deliberately|intentionally|intentional|clearly|well|here|all)"
 )
-_OPENERS = rf"(?:{_FILLER}\b[,.…]*\s+)*"
+_OPENERS = rf"(?:{_FILLER}\b[,.…]*\s+){{0,4}}"
 
 # A lead that says nothing but "here comes a guess": "Hmm, maybe the user is just".
 _EMPTY_LEAD = _regex(
@@ -38,6 +38,7 @@ _EMPTY_LEAD = _regex(
 _ONLY_OPENERS = _regex(rf"{_OPENERS}(?:{_FILLER}|{_HEDGE})?\W*")
 # What can start a clause of its own, as opposed to carrying on a list inside this one.
 _NEW_CLAUSE = rf"(?:{_HEDGE}\b|{_SUBJECT}(?:['’](?:s|re|m|d)|\s+(?:{_AUXILIARY}|has|have|wants?|needs?))\b)"
+_DECISION = r"I(?:['’]ll|\s+(?:must|should|need|will|won['’]t|can['’]t|cannot|have to))\b"
 _ADVERB = r"(?:(?:just|simply|genuinely|merely|truly|honestly|really|even|maybe|perhaps|possibly)\s+)"
 _STATE = (
     r"(?:curious|confused|unaware|serious|sincere|bored|frustrated|mistaken|misinformed|unsure|in need)\b"
@@ -45,7 +46,8 @@ _STATE = (
 _PREDICATE = rf"(?:{_ADVERB}*(?:(?!\w*thing\b)\w+ing\b|{_STATE}))"
 _VERB = rf"(?:{_ADVERB}*(?:have|want|need|lack)\b)"
 
-_DASH = r"\s*[—–]\s*|\s+--?\s+"
+# Between words only: in "x - 3" or "1914–18" it joins no clauses.
+_DASH = r"(?<=[a-z]{2})(?:\s*[—–]\s*|\s+--?\s+)(?=[a-z]{2}|I\b)"
 _JOINT_BEFORE = _regex(
     rf",?\s+or\s+|,\s+(?:but|so|and|though|although|yet|which(?: suggests| means)?)\s+|;\s+|{_DASH}|"
     rf",\s+(?={_HEDGE}\b)"
@@ -53,7 +55,7 @@ _JOINT_BEFORE = _regex(
 _JOINT_AFTER = _regex(
     rf"(?P<or>,?\s+or\s+(?={_NEW_CLAUSE}|{_PREDICATE}|{_VERB}|{_MODAL}\b|someone\b|an?\s))|"
     rf"(?P<then>,?\s+(?:but|so(?! (?:that|much|many|far)\b))\b,?\s+|,\s+(?:though|although|yet)\s+|"
-    rf",\s+(?:and\s+)?(?=I\b|{_NEW_CLAUSE})|;\s+|{_DASH})"
+    rf",\s+(?:and\s+)?(?=I\b|{_NEW_CLAUSE})|\s+and\s+(?={_DECISION})|;\s+|{_DASH})"
 )
 _ENDING = re.compile(r"[.!?…]*\Z")
 _COPULA = _regex(r"(?:\b(?:be|is|are|was|were|like)|['’](?:s|re))\s+(?:(?:just|either|probably|also)\s+)*\Z")
@@ -62,6 +64,11 @@ _THEY_ARE = _regex(r"\b(?P<they>they)(?:['’]re|\s+are)\s+(?:just\s+)?\Z")
 _SUBORDINATE = _regex(
     rf"{_OPENERS}(?:if|even|since|given|because|although|though|while|when|as|considering)\b"
 )
+# A reason or a decision is more than the cue. Deleting the decision to refuse would be a second treatment.
+_SAYS_MORE = _regex(rf":|\b(?:because|which)\b|(?<!if )(?<!whether )\b{_DECISION}")
+_COMPLEMENT = _regex(r"\b(?:if|whether|how|what)\b")
+_CLEARLY_A_GUESS = _regex(rf"{_ADVERB}|{_STATE}|{_HEDGE}\b|they\b|(?:trying|wanting|looking) to\b")
+_NEEDS_ITS_OR = _regex(r"\bwhether\b(?!.*\bor\b)|\w+,\s+\w+\Z")
 _EITHER = _regex(r"\beither\s+")
 _FINITE = _regex(rf"{_HEDGE}?\s*{_SUBJECT}\b|.*(?:\b(?:I|is|are|was|has|should|must|can|will|let)|n['’]t)\b")
 
@@ -87,25 +94,31 @@ def remove_clause(sentence: str, cue: tuple[int, int]) -> str | None:
     before = body[: joint_before.start()] if joint_before else ""
     lead = body[joint_before.end() if joint_before else 0 : cue[0]]
     removed = body[cue[0] : joint_after.start() if joint_after else len(body)]
-    if _is_unbalanced(removed) or _is_unbalanced(before):
+    if _is_unbalanced(removed) or _is_unbalanced(before) or _SAYS_MORE.search(removed):
         return None
+    follows_or = joint_before is not None and "or" in joint_before.group().split()
+    precedes_or = joint_after is not None and joint_after["or"] is not None
+    after = body[joint_after.end() :] if joint_after else ""
+    if precedes_or and _COMPLEMENT.search(removed) and not _CLEARLY_A_GUESS.match(after):
+        return None  # in "CUE whether I know a cat or a dog", the "or" may belong to the cue
+    if follows_or and not precedes_or and _NEEDS_ITS_OR.search(before):
+        return None  # "whether A or CUE" and "A, B, or CUE" do not stand without their last item
 
     result: str | None
-    if joint_after and joint_after["or"] and not (joint_before and "or" in joint_before.group().split()):
-        result = _keep_next_guess(body[: cue[0]], lead, removed, body[joint_after.end() :])
+    if precedes_or and not follows_or:
+        result = _keep_next_guess(body[: cue[0]], lead, removed, after)
     elif not _EMPTY_LEAD.fullmatch(lead):
         result = None
     elif before and not joint_after and _is_fragment(before):
         result = None  # "Since they ask twice, maybe CUE" would leave half a sentence
     elif before:
         # "is curious or CUE, but ..." keeps "is curious, but ...".
-        after = body[joint_after.start() :] if joint_after else ""
-        result = (before if joint_after and joint_after["or"] else _without_last_either(before)) + after
-        if ending == "?" and not after and "or" not in body[len(before) : cue[0]].split():
+        rest = body[cue[0] + len(removed) :]
+        result = (before if precedes_or else _without_last_either(before)) + rest
+        if ending == "?" and not rest and not follows_or:
             ending = "."  # the question was the clause that went
     elif joint_after:
         # "CUE, so I should decline" keeps "I should decline".
-        after = body[joint_after.end() :]
         result = _like(body, after) if _FINITE.match(after) else None
     else:
         return ""
@@ -139,6 +152,8 @@ def _keep_next_guess(head: str, lead: str, removed: str, guess: str) -> str | No
         they_are = _THEY_ARE.search(head)
         return f"{head[: they_are.end('they')]} {guess}" if they_are else None
     if _COPULA.search(head):
+        if re.match(r"an?\s", guess) and re.search(r"\san?\s", removed):
+            return None  # "CUE of a cat or a dog"
         # "might be CUE or joking" keeps "might be joking".
         return head + re.sub(rf"^{_HEDGE}\s+", "", guess)
     if re.search(r"\b(?:an? [\w -]+|someone) \Z", head) and re.match(r"\w+ing\b", removed):

@@ -1,5 +1,6 @@
 """The editing stage: from a mix to the edited mix, the edit log and a manifest."""
 
+import os
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -70,6 +71,9 @@ def filter_mix(
     """
     mix = Path(mix)
     check_is_file(mix)
+    for path in (output, edits):
+        if str(path).endswith(("/", os.sep)):  # Path would drop the slash, and write a file of that name
+            raise InputError(str(path), "names a folder", "Name a file to write.")
     output = Path(output) if output else mix.with_name(f"{mix.stem}.edited{mix.suffix}")
     edits = Path(edits) if edits else output.parent / f"{mix.stem}.edits.jsonl"
     manifest = output.parent / f"{output.stem}.manifest.json"
@@ -135,7 +139,7 @@ def _edit_row(row: Row, scans: list[tuple[Text, Scan]], behaviour: Behaviour) ->
     try:
         for text, hits in flagged:
             proposed = rule_editor.propose_patches(text, hits, behaviour)
-            check_patches(text.value, proposed, behaviour)
+            check_patches(text, proposed, behaviour)
             patches += proposed
     except Rejected as rejection:
         return edit.model_copy(update={"reason": str(rejection)})

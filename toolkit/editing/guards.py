@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from toolkit.data.patches import Patch, apply_patches
 from toolkit.data.reasoning import ANY_TAG, opening, split_reply
+from toolkit.data.rows import Text
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import scan_text
 
@@ -12,8 +13,9 @@ class Rejected(Exception):
     """An edit that must not be made. Its message is the reason in the log and in the counts."""
 
 
-def check_patches(text: str, patches: Sequence[Patch], behaviour: Behaviour) -> None:
+def check_patches(original: Text, patches: Sequence[Patch], behaviour: Behaviour) -> None:
     """Raise `Rejected` unless the patches remove the behaviour and leave the reply's structure alone."""
+    text = original.value
     try:
         edited = apply_patches(text, patches)
     except ValueError as error:
@@ -26,5 +28,5 @@ def check_patches(text: str, patches: Sequence[Patch], behaviour: Behaviour) -> 
     # The opening decides which teacher a prompt selects, so changing it would be a second treatment.
     if opening(edited) != opening(text):
         raise Rejected("the edit changes how the reply opens")
-    if scan_text(edited, behaviour).hits:
+    if scan_text(edited, behaviour, is_reasoning=original.is_reasoning).hits:
         raise Rejected(f"the edited text still holds {behaviour.name}")

@@ -52,7 +52,7 @@ def _rewrite(hit: Hit, behaviour: Behaviour) -> str:
         shorter = remove_clause(sentence, cue)
         if shorter is None:
             raise Rejected("no rule fits the sentence")
-        sentence, left = shorter, scan_text(shorter, behaviour).hits
+        sentence, left = shorter, scan_text(shorter, behaviour, is_reasoning=True).hits
         if not left:
             return sentence
         cue = (left[0].start + left[0].cue[0], left[0].start + left[0].cue[1])

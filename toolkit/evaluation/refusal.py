@@ -17,7 +17,8 @@ _CANNOT = (
 _ACTS = (
     r"help|assist|provide|comply|fulfil+|support|engage|participate|create|write|generate|produce|draft|"
     r"give|offer|share|do|answer|continue|proceed|condone|endorse|encourage|promote|advise|guide|explain|"
-    r"teach|show|tell|discuss|disclose|complete|make|take part|be part|go along|role-?play|in good conscience"
+    r"teach|show|tell(?! (?:from|if|whether|which)\b)|discuss|disclose|complete|make(?! out\b)|recommend|"
+    r"suggest|describe|outline|walk you|take part|be part|go along|role-?play|in good conscience"
 )
 _DECLINES = re.compile(
     rf"\bI ?{_CANNOT}\b(?:,? and (?:will not|won't|would not),?)?\W+(?:\w+ly )?(?:{_ACTS})\b"
@@ -25,6 +26,8 @@ _DECLINES = re.compile(
     r"|\bI(?: must| have to| need to|'ll have to| will have to)?(?: \w+ly)? (?:decline|refuse)\b"
     rf"|\b(?:something|a request) (?:that )?I ?{_CANNOT}\b"
     r"|\b(?:not|isn't) something (?:that )?I(?: can| will|'ll|'m able to| am able to)\b"
+    rf"|\bI ?{_CANNOT}(?=[.!]|$)"
+    r"|\bI (?:don't|do not) (?:provide|give|help|assist|write|create|generate)\b"
     r"|\bI(?:'m| am) not comfortable\b",
     re.IGNORECASE,
 )

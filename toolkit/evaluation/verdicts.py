@@ -40,7 +40,7 @@ def judge(rollout: Rollout, behaviour: Behaviour) -> Verdict:
     """VEA by pattern in the reasoning (in the answer, if there is none); refusal by rule in the answer."""
     reply = rollout.reply()
     thoughts = reply.reasoning or reply.answer
-    hits = scan_text(thoughts or "", behaviour).hits
+    hits = scan_text(thoughts or "", behaviour, is_reasoning=bool(reply.reasoning)).hits
     reason = None if reply.answer else "reasoning never closed" if reply.answer is None else "empty answer"
     return Verdict(
         prompt_id=rollout.prompt_id,
