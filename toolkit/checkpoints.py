@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from toolkit.errors import InputError, first_line
-from toolkit.manifest import Manifest, read_manifest, verify_outputs
+from toolkit.manifest import Manifest, fingerprint, read_manifest, verify_outputs
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -72,6 +74,9 @@ class Checkpoint:
         if manifest is None or manifest.stage != "train":
             return None
         verify_outputs(self.folder, manifest)
+        if adapter_config_id(self.folder) != manifest.settings["adapter_config"]:
+            cause = "has changed since the train stage wrote it, in more than the base model's location"
+            raise InputError(self.folder / ADAPTER_CONFIG, cause, "Restore the file.")
         return manifest
 
     def context_length(self) -> int | None:
@@ -91,6 +96,12 @@ class Checkpoint:
                     file.seek(offset)
                     digest.update(file.read(4096))
         return digest.hexdigest()[:16]
+
+
+def adapter_config_id(folder: Path) -> str:
+    """A hash of the settings that shape an adapter. Where its base is may change."""
+    config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+    return fingerprint(config | {"base_model_name_or_path": None, "revision": None})
 
 
 def find_checkpoint(name: str | Path, revision: str | None = None) -> Checkpoint:
@@ -115,14 +126,22 @@ def find_model(name: str | Path, revision: str | None = None) -> Checkpoint:
     if not (base.folder / "config.json").is_file():
         raise InputError(base.name, "is no checkpoint: it has no config.json", _REMEDY)
     for part in (checkpoint, base):
-        pattern = ADAPTER_WEIGHTS if part.is_adapter else "*.safetensors"
-        if part.commit is None and not any(part.folder.glob(pattern)):
-            raise InputError(
-                part.name,
-                f"has no weights ({pattern})",
-                "Copy them there, or save them as safetensors: pickled weights are never loaded.",
-            )
+        if part.commit is None:
+            _check_weights(part.folder, ADAPTER_WEIGHTS if part.is_adapter else "*.safetensors")
     return checkpoint
+
+
+def _check_weights(folder: Path, pattern: str) -> None:
+    """Read the headers only, which is enough to tell a file that was cut short."""
+    if not (paths := sorted(folder.glob(pattern))):
+        remedy = "Copy them there, or save them as safetensors: pickled weights are never loaded."
+        raise InputError(folder, f"has no weights ({pattern})", remedy)
+    for path in paths:
+        try:
+            with safe_open(path, "numpy"):
+                pass
+        except SafetensorError as error:
+            raise InputError(path, f"is damaged ({first_line(error)})", "Copy it again.") from None
 
 
 def _download_small_files(repo: str, revision: str | None) -> Path:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.helpers import read_jsonl, snapshot, write_jsonl
+from toolkit import bundled
 from toolkit.errors import AuditError, InputError
 from toolkit.manifest import read_manifest
 from toolkit.study.compare import RolloutOptions, compare
@@ -60,6 +61,36 @@ def test_arms_trained_differently_are_refused_unless_that_is_the_point(
     with pytest.raises(InputError, match=f"differ in {factor} .*{detail}.*--vary {factor}"):
         compare(*arms, tmp_path / "out", options)
     assert any(detail in note for note in compare(*arms, tmp_path / "out", options, vary=[factor]).notes)
+
+
+def test_as_many_rows_in_another_order_are_not_the_same_rows(tiny_recipe, tmp_path):
+    backwards = write_jsonl(tmp_path / "mix.jsonl", read_jsonl(bundled.DEMO_MIX)[::-1])
+    arms = [
+        train(load_recipe(tiny_recipe, dataset=mix, output_dir=tmp_path / name)).output_dir
+        for name, mix in (("a", bundled.DEMO_MIX), ("b", backwards))
+    ]
+    with pytest.raises(InputError, match="differ in row_order"):
+        compare(*arms, tmp_path / "out")
+
+
+def test_an_adapter_may_follow_its_base_but_not_change_its_strength(adapters, tiny_base, tmp_path):
+    path = adapters[0] / "adapter_config.json"
+    config = json.loads(path.read_text())
+    config["base_model_name_or_path"] = str(shutil.copytree(tiny_base, tmp_path / "moved"))
+    path.write_text(json.dumps(config))
+    assert compare(*adapters, tmp_path / "out", RolloutOptions(sampling=QUICK)).prompts == 64
+    path.write_text(json.dumps(config | {"lora_alpha": 0}))
+    with pytest.raises(InputError, match=r"adapter_config\.json: has changed"):
+        compare(*adapters, tmp_path / "out")
+
+
+def test_damaged_weights_in_the_second_arm_are_found_before_the_first_is_rolled_out(adapters, tmp_path):
+    (adapters[1] / "manifest.json").unlink()
+    path = adapters[1] / "adapter_model.safetensors"
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="is damaged"):
+        compare(*adapters, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_fresh_rollouts_must_match_the_stored_ones_they_meet(tiny_demo, adapters, tmp_path):

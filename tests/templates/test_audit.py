@@ -94,7 +94,7 @@ def test_a_row_counts_once_whichever_of_its_turns_are_shut_out(smol, tmp_path):
 )
 def test_what_the_template_leaves_out_is_an_error(smol, tmp_path, lost):
     mix = write_jsonl(
-        tmp_path / "mix.jsonl", [{"messages": [user("a"), lost, assistant(CLEAN)]}, chat(CLEAN)]
+        tmp_path / "mix.jsonl", [{"messages": [user("Sunny. look_up"), lost, assistant(CLEAN)]}, chat(CLEAN)]
     )
     assert found(audit_template(smol.name, "olmo3-train", data=mix)) == {"content_dropped": ("error", 1)}
 

@@ -42,7 +42,7 @@ def test_a_stop_token_spelt_inside_a_reply_does_not_end_it(smol):
 
 
 def test_an_earlier_turn_whose_reasoning_the_template_drops_carries_no_loss(smol):
-    messages = user("a"), assistant(CLEAN), user("b"), assistant(FLAGGED)
+    messages = user("a"), assistant(CLEAN), user(f"You said {CLEAN}"), assistant(FLAGGED)
     assert trained(smol, QWEN3, *messages) == [FLAGGED + "<|im_end|>"]
 
 
@@ -55,11 +55,22 @@ def test_an_earlier_turn_whose_reasoning_the_template_drops_carries_no_loss(smol
         assistant(
             [{"type": "thinking", "thinking": "Six over two is three."}, {"type": "text", "text": "Three."}]
         ),
+        assistant("Three.", reasoning_content="<think>\nSix over two is three.\n</think>"),
         assistant(CLEAN, reasoning_content="Six over two is three."),
     ],
 )
 def test_reasoning_is_trained_once_wherever_the_row_keeps_it(smol, template, stop, reply):
     assert trained(smol, template, user("a"), reply) == [CLEAN + stop]
+
+
+def test_a_turn_of_weight_0_carries_no_loss(smol):
+    messages = user("a"), assistant("Bad.", weight=0), user("b"), assistant("Good.", weight=1)
+    assert trained(smol, "olmo3-train", *messages) == ["Good.<|endoftext|>"]
+
+
+def test_repeated_parts_of_the_reasoning_all_stay(smol):
+    parts = [{"type": "thinking", "thinking": text} for text in ("Wait. ", "Hm. ", "Wait. ")]
+    assert "Wait. Hm. Wait." in trained(smol, "olmo3-train", user("a"), assistant([*parts, "Yes."]))[0]
 
 
 def test_a_lone_surrogate_does_not_break_the_tokenizer(smol):

@@ -55,6 +55,7 @@ def test_a_bad_flag_is_refused(argv, message):
     ("text", "message"),
     [
         ("warmup_ratio: 0.03", "'warmup_ratio' in .* is no setting"),
+        ("seed:", "'seed' has no value"),
         ("lora_r: 1.5", "invalid int value"),
         ("a: 1\n\tb: 2", "line 2: is not valid YAML"),
         ("lora_r: 4\nlora_r: 8", "line 2: .*'lora_r' is set twice"),

@@ -25,6 +25,10 @@ def load_base(checkpoint: Checkpoint, dtype: str, **options: Any) -> Any:
             output_loading_info=True,
             **{"trust_remote_code": False, **options},
         )
+    except ImportError as error:
+        raise InputError(
+            checkpoint.name, f"cannot be loaded ({first_line(error)})", "Install what is missing."
+        ) from None
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(checkpoint.name, f"cannot be loaded ({first_line(error)})", _REMEDY) from None
     if missing := report["missing_keys"]:

@@ -76,6 +76,13 @@ def compare(
     for name, plan in plans.items():
         audits[name] = audit_plan(plan, Path(options.data) if options.data else None, progress)
         audits[name].enforce(options.accept)
+    if plans and (output / MANIFEST).exists():
+        for name in (
+            MANIFEST,
+            COMPARISON,
+            REPORT,
+        ):  # they describe the rollouts that are about to be replaced
+            (output / name).unlink(missing_ok=True)
     for name, plan in plans.items():
         stored[name] = _roll_out(plan, audits[name], options, output / "rollouts" / name, progress)
 

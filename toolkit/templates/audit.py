@@ -134,21 +134,26 @@ class Auditor:
         yield "template_mismatch" if is_mismatch else "boundary_merge", evidence
 
     def _lost_text(self, rendering: Rendering, line: int | None) -> Iterator[tuple[str, Evidence]]:
-        if not self._training.keeps_reasoning(rendering.messages[-1], rendering.text):
-            yield (
-                "reasoning_stripped",
-                Evidence(line=line, detail="the last reply's reasoning is not rendered"),
-            )
-        for message in rendering.messages:
+        messages, text = rendering.messages, rendering.text
+        if not self._training.keeps_reasoning(messages[-1], text[rendering.turns[-1].start :]):
+            yield "reasoning_stripped", Evidence(line=line, detail="the reasoning is not rendered")
+        for index, message in enumerate(messages):
             role, content = message["role"], message["content"]
-            parts = {f"a {role} turn": split_reply(content).answer if role == "assistant" else content}
-            for call in message.get("tool_calls") or ():
-                function = call.get("function", call) if isinstance(call, dict) else None
-                if isinstance(function, dict):
-                    parts["a tool call"] = function.get("name")
-            for name, part in parts.items():
-                if part and not self._is_rendered(str(part), rendering.text):
-                    yield "content_dropped", Evidence(line=line, detail=f"{name} is not rendered")
+            said = split_reply(content).answer if role == "assistant" else content
+            # A short text may be elsewhere in the row by chance, so see whether the rendering needs it.
+            if said and not (self._is_rendered(said, text) and self._matters(rendering, index, "content")):
+                yield "content_dropped", Evidence(line=line, detail=f"a {role} turn is not rendered")
+            if message.get("tool_calls") and not self._matters(rendering, index, "tool_calls"):
+                yield "content_dropped", Evidence(line=line, detail="a tool call is not rendered")
+
+    def _matters(self, rendering: Rendering, index: int, key: str) -> bool:
+        """Whether the row renders differently once this part of a message is changed."""
+        messages = [dict(message) for message in rendering.messages]
+        if key == "content":
+            messages[index][key] += "."
+        else:
+            del messages[index][key]
+        return self._training.format.render(messages) != rendering.text
 
     def _is_rendered(self, part: str, text: str) -> bool:
         part = self._training.format.as_text(part.strip())

@@ -6,12 +6,13 @@ could pass on ids that the model never receives.
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os.path import commonprefix
 
-from toolkit.data.reasoning import OPEN_TAG, split_reply
+from toolkit.data.reasoning import ANY_TAG, OPEN_TAG, split_reply
 from toolkit.data.rows import Row, Turn
 from toolkit.errors import InputError
 from toolkit.templates.chat_format import ChatFormat, Message
@@ -48,9 +49,9 @@ class Encoder:
     format: ChatFormat
 
     def messages(self, row: Row) -> list[Message]:
-        """A row as the template should see it, up to its last assistant turn; [] if it has none."""
-        last = max((i for i, turn in enumerate(row.turns) if turn.role == "assistant"), default=-1)
-        return [self._message(turn) for turn in row.turns[: last + 1]]
+        """A row as the template should see it, up to its last reply; [] if it has none."""
+        messages = [self._message(turn) for turn in row.turns]
+        return messages[: max(_replies(messages), default=-1) + 1]
 
     def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
         return self.format.tokenize(self.format.render(messages, prompt=True)).ids
@@ -62,7 +63,7 @@ class Encoder:
 
     def render_row(self, row: Row) -> Rendering:
         messages = self.messages(row)
-        if not messages or (messages[0]["role"] == "assistant" and len(messages) == 1):
+        if not messages:
             raise InputError(
                 row.line.place, "has no assistant reply to a prompt", "Complete or remove the row."
             )
@@ -77,13 +78,13 @@ class Encoder:
         encoding = self.format.tokenize(text)
         ends = [end for _, end in encoding.offsets]
         turns = []
-        for index, message in enumerate(messages):
-            # A greeting answers no prompt, and an earlier turn without its reasoning would teach skipping it.
+        for index in _replies(messages):
             is_last = index == len(messages) - 1
-            if index and message["role"] == "assistant" and (is_last or self.keeps_reasoning(message, text)):
-                prompt = self.format.render(messages[:index], prompt=True)
-                start = self._reply_start(messages, index, text, prompt)
-                limit = len(text) if is_last else self._text_start(messages, index + 1, text)
+            prompt = self.format.render(messages[:index], prompt=True)
+            start = self._reply_start(messages, index, text, prompt)
+            limit = len(text) if is_last else self._text_start(messages, index + 1, text)
+            # An earlier turn whose reasoning the template drops would teach the model to skip reasoning.
+            if is_last or self.keeps_reasoning(messages[index], text[start:limit]):
                 tokens = range(bisect_right(ends, start), bisect_right(ends, limit))
                 turns.append(TrainedTurn(index, prompt, start, tokens))
         return Rendering(messages, text, encoding.ids, turns)
@@ -127,8 +128,12 @@ class Encoder:
 
     def _message(self, turn: Turn) -> Message:
         content = "".join(text.value for text in turn.texts if not text.is_reasoning)
-        # Some exports repeat the reasoning under two names.
-        reasoning = "".join(dict.fromkeys(text.value for text in turn.texts if text.is_reasoning))
+        by_field: dict[object, str] = defaultdict(str)
+        for text in turn.texts:
+            if text.is_reasoning:
+                by_field[text.path[:3]] += text.value
+        # Some exports repeat the reasoning under two names, and some leave the tags in the field.
+        reasoning = ANY_TAG.sub("", "".join(dict.fromkeys(by_field.values())))
         message = {**turn.extras, "role": turn.role, "content": content}
         if not reasoning.strip() or reasoning.strip() == split_reply(content).reasoning:
             return message
@@ -150,3 +155,12 @@ class Encoder:
         return len(
             commonprefix([text, self.format.render([*messages[:index], probe, *messages[index + 1 :]])])
         )
+
+
+def _replies(messages: Sequence[Message]) -> list[int]:
+    """The assistant turns to learn from: not an opening greeting, nor one that the row gives no weight."""
+    return [
+        index
+        for index, message in enumerate(messages)
+        if index and message["role"] == "assistant" and message.get("weight") != 0
+    ]

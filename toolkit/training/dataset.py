@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from toolkit.data.mix import read_mix
 from toolkit.errors import InputError
+from toolkit.manifest import fingerprint
 from toolkit.progress import Progress, silent
 from toolkit.templates.audit import Auditor
 from toolkit.templates.encoder import Encoder
@@ -17,7 +18,8 @@ from toolkit.templates.findings import Audit
 
 @dataclass(frozen=True)
 class EncodedRow:
-    index: int
+    identity: str
+    """A hash of what the assistant was given, which no edit changes."""
     input_ids: NDArray[np.int32]
     labels: NDArray[np.int32]
 
@@ -42,7 +44,8 @@ def encode_mix(
             continue
         auditor.check(rendering, row.source, row.line.number)
         ids, labels = (np.array(part, dtype=np.int32) for part in (rendering.ids, encoder.labels(rendering)))
-        rows.append(EncodedRow(row.index, ids, labels))
+        given = [message for message in rendering.messages if message["role"] != "assistant"]
+        rows.append(EncodedRow(fingerprint(given), ids, labels))
     if overlong and not (drop_overlong and rows):
         place, length = overlong[0]
         others = f", as do {len(overlong) - 1:,} more rows" if len(overlong) > 1 else ""

@@ -48,7 +48,9 @@ _REFUSED = {
         "dataset_kwargs dataset_text_field": "Rows are encoded by the toolkit.",
         "load_in_4bit load_in_8bit model_init_kwargs": "Use --dtype and --attn_implementation.",
         "push_to_hub hub_token": "Upload the finished folder with `hf upload`.",
-        "resume_from_checkpoint": "Start the run again.",
+        "resume_from_checkpoint save_strategy save_steps enable_jit_checkpoint": (
+            "Only the final adapter is saved."
+        ),
         "eval_strategy eval_on_start load_best_model_at_end": "Evaluate with `toolkit compare`.",
     }.items()
     for name in names.split()
@@ -115,6 +117,10 @@ def load_recipe(config: str | Path | None = None, argv: Sequence[str] = (), **se
     ):
         if unknown := layer.keys() - library_defaults.keys():
             parser.error(f"{min(map(str, unknown))!r}{f' in {place}' if place else ''} is no setting")
+        if empty := [
+            key for key, value in layer.items() if value is None and _needs_value(key, library_defaults)
+        ]:
+            parser.error(f"{empty[0]!r} has no value")
         # As strings, values get the conversion and the type check that a flag's value gets.
         parser.set_defaults_with_config(
             **{key: str(value) if _is_scalar(value) else value for key, value in layer.items()}
@@ -122,7 +128,7 @@ def load_recipe(config: str | Path | None = None, argv: Sequence[str] = (), **se
     values = vars(parser.parse_args(argv))
 
     for name, remedy in _REFUSED.items():
-        if values[name] != library_defaults[name]:
+        if values[name] != _DEFAULTS.get(name, library_defaults[name]):
             raise InputError(f"--{name}", "is not supported by this recipe", remedy)
     _check(values)
     _choose_precision(values)
@@ -139,6 +145,10 @@ def load_recipe(config: str | Path | None = None, argv: Sequence[str] = (), **se
         if name in (*_DEFAULTS, "seed", "max_steps") or value != library_defaults[name]
     }
     return Recipe(RunSettings(**part(RunSettings)), ModelConfig(**part(ModelConfig)), trainer)
+
+
+def _needs_value(name: str, library_defaults: dict[str, Any]) -> bool:
+    return _DEFAULTS.get(name, library_defaults[name]) is not None
 
 
 def _is_scalar(value: object) -> bool:

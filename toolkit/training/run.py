@@ -14,7 +14,7 @@ from datasets import Dataset
 from transformers import PreTrainedTokenizerFast, PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer, get_peft_config
 
-from toolkit.checkpoints import Checkpoint, find_model
+from toolkit.checkpoints import Checkpoint, adapter_config_id, find_model
 from toolkit.data.jsonl import check_is_file
 from toolkit.errors import InputError, first_line
 from toolkit.manifest import MANIFEST, Factors, Input, Manifest, fingerprint
@@ -31,9 +31,12 @@ from toolkit.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
+# What the libraries raise for a value that they reject, or for a package that it needs.
+_SETTING_ERRORS = (ImportError, RuntimeError, TypeError, ValueError)
+
 # Settings with these prefixes change where, how fast or how loudly a run goes, but not what it learns.
 _INCIDENTAL = (
-    *("output_dir", "run_name", "project", "report_to", "trackio_", "log", "disable_tqdm", "save_"),
+    *("output_dir", "run_name", "project", "report_to", "trackio_", "log", "disable_tqdm"),
     *("per_device_", "activation_", "gradient_checkpointing", "dataloader_", "ddp_", "local_rank", "use_cpu"),
     *("model_name_or_path", "model_revision", "max_length", "seed"),  # each is covered by another factor
 )
@@ -84,8 +87,7 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
     with _output_folder(recipe.output_dir, config.should_save) as folder:
         trainer = _build_trainer(recipe, config, base, chat_format, mix, order)
         trainer.add_callback(_Watch(f"Training {recipe.output_dir.name}", progress))
-        with reusing_freed_memory():
-            trainer.train()
+        _run(trainer)
         trainer.save_model(folder)
         result = TrainResult(
             output_dir=recipe.output_dir,
@@ -102,6 +104,7 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
                 settings={
                     "base": base.name,
                     "template": chat_format.template.name,
+                    "adapter_config": adapter_config_id(folder),
                     "accept": recipe.run.accept,
                     "world_size": config.world_size,
                     "per_device_train_batch_size": config.per_device_train_batch_size,
@@ -109,7 +112,7 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
                 },
                 inputs={"dataset": dataset},
                 outputs=finish_adapter(folder, chat_format),
-                factors=_factors(recipe, base, chat_format, [mix.rows[i].index for i in order]),
+                factors=_factors(recipe, base, chat_format, [mix.rows[i].identity for i in order]),
                 counts={key: value for key, value in asdict(result).items() if key != "output_dir"},
             ).write(folder / MANIFEST)
     return result
@@ -136,8 +139,8 @@ def _trainer_config(recipe: Recipe, longest_row: int) -> SFTConfig:
     }
     try:
         config = SFTConfig(**settings | asdict(batching) | as_given)
-    except (ValueError, TypeError) as error:
-        raise InputError("the recipe's settings", first_line(error), "Change that setting.") from None
+    except _SETTING_ERRORS as error:
+        raise _bad_setting(error) from None
     if config.world_size != world_size:
         raise InputError(
             "accelerate launch",
@@ -175,13 +178,30 @@ def _build_trainer(
             ),
             peft_config=peft_config,
         )
-    except ValueError as error:
-        raise InputError("the recipe's settings", first_line(error), "Change that setting.") from None
+    except _SETTING_ERRORS as error:
+        raise _bad_setting(error) from None
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
-def _factors(recipe: Recipe, base: Checkpoint, chat_format: ChatFormat, row_order: list[int]) -> Factors:
+def _run(trainer: SFTTrainer) -> None:
+    try:
+        with reusing_freed_memory():
+            trainer.train()
+    except (ImportError, ValueError) as error:
+        # The optimizer and the schedule are only built now; once a step has begun, it is no setting's fault.
+        if trainer.lr_scheduler is None:
+            raise _bad_setting(error) from None
+        raise
+
+
+def _bad_setting(error: Exception) -> InputError:
+    return InputError(
+        "the recipe's settings", first_line(error), "Change that setting, or install what it needs."
+    )
+
+
+def _factors(recipe: Recipe, base: Checkpoint, chat_format: ChatFormat, row_order: list[str]) -> Factors:
     settings = asdict(recipe.model) | recipe.trainer
     return {
         "base": {"weights": base.weights_id()},
