@@ -30,8 +30,7 @@ def reusing_freed_memory() -> Iterator[None]:
     """Keep freed memory in the process while a model trains on the CPU, and hand it back afterwards.
 
     glibc returns every large block to the kernel at once, so each step would fault its logits and
-    activations in again, page by page. That can take longer than the arithmetic. It does not suit
-    generation: a cache that grows with every token never fits the blocks that it has freed.
+    activations in again, page by page. That can take longer than the arithmetic.
     """
     if has_gpu() or platform.libc_ver()[0] != "glibc":
         yield
