@@ -58,9 +58,11 @@ def test_sentences_leave_out_tags_bullets_and_whitespace():
 
 def write_pack(folder, pattern):
     (folder / "behaviour.yaml").write_text(
-        "format_version: 1\nname: identity\nkeywords: made\nterms: {maker: Acme}\n"
-        f"groups:\n  maker:\n    - pattern: '{pattern}'\n      matches: []\n"
+        "format_version: 1\nname: identity\nterms: {maker: Acme}\n"
+        f"groups:\n  maker:\n    meaning: names it\n    patterns: [{{pattern: '{pattern}', matches: []}}]\n"
     )
+    for name in ("rubric.md", "edit_rule.md"):
+        (folder / name).write_text("Makers.")
     return folder
 
 

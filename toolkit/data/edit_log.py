@@ -22,6 +22,9 @@ _REMEDY = "Name the log that `toolkit filter-vea` wrote, unchanged."
 class LogHeader(Record):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
+    mode: Literal["edit", "placebo", "drop", "random-drop"] = "edit"
+    behaviour: str = "VEA"
+    editor: str = "rules"
     original_sha256: str
     edited_sha256: str
 
@@ -33,15 +36,25 @@ class LoggedHit(Record):
     group: str
 
 
+class Passage(Record):
+    """A stretch of the original string at `path`, so that the log can be reviewed without the mix."""
+
+    path: JsonPath
+    start: int
+    text: str
+
+
 class Edit(Record):
     row: int
     line: int
     source: str
-    status: Literal["edited", "unresolved"]
+    status: Literal["edited", "cleared", "unresolved", "rejected", "dropped"]
     reason: str | None = None
     """Why an unresolved row was left as it was."""
     hits: tuple[LoggedHit, ...]
     patches: tuple[Patch, ...] = ()
+    passages: tuple[Passage, ...] = ()
+    """Every hit and patch lies wholly inside one of these. They do not overlap."""
     splices: tuple[Splice, ...] = ()
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolkit import bundled
+from toolkit.data.jsonl import read_text
 from toolkit.data.yaml_file import read_yaml
 from toolkit.errors import InputError
 from toolkit.manifest import fingerprint
 from toolkit.records import Record, check_version, parse
 
 PACK_FILE = "behaviour.yaml"
+RUBRIC_FILE = "rubric.md"
+EDIT_RULE_FILE = "edit_rule.md"
 FORMAT_VERSION = 1
 
 _TERM = re.compile(r"\{([a-z_]+)\}")
@@ -24,16 +27,22 @@ class PatternSpec(Record):
     ignores: tuple[str, ...] = ()
 
 
+class GroupSpec(Record):
+    meaning: str
+    """Completes "The model ...", for the judge."""
+    patterns: tuple[PatternSpec, ...]
+
+
 class Pack(Record):
     """`behaviour.yaml` as written."""
 
     format_version: int
     name: str
-    keywords: str
     in_answers: str = ""
     terms: dict[str, str] = {}
-    groups: dict[str, tuple[PatternSpec, ...]]
+    groups: dict[str, GroupSpec]
     unclear: tuple[PatternSpec, ...] = ()
+    wide_net: tuple[PatternSpec, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,13 +56,16 @@ class Pattern:
 @dataclass(frozen=True)
 class Behaviour:
     name: str
-    groups: tuple[str, ...]
-    keywords: re.Pattern[str]
-    """Only sentences that match this are tried against the patterns."""
+    groups: dict[str, str]
+    """Each group's meaning, by its name."""
     in_answers: re.Pattern[str]
     """Outside the reasoning, a hit whose sentence does not also match this is unclear."""
     patterns: tuple[Pattern, ...]
     """In order of precedence: a sentence takes the group of the first that matches."""
+    wide_net: tuple[Pattern, ...]
+    """With the patterns, these pick the sentences that a judge reads."""
+    rubric: str
+    edit_rule: str
     fingerprint: str
 
 
@@ -80,15 +92,16 @@ def load_behaviour(folder: Path = bundled.VEA_PACK) -> Behaviour:
 
     for name, source in pack.terms.items():
         terms[name] = expand(source)
-    patterns = tuple(
-        Pattern(group, compile_(spec.pattern), spec)
-        for group, specs in [*pack.groups.items(), (None, pack.unclear)]
-        for spec in specs
+    listed = [*((name, group.patterns) for name, group in pack.groups.items()), (None, pack.unclear)]
+    patterns = tuple(Pattern(group, compile_(s.pattern), s) for group, specs in listed for s in specs)
+    in_answers = compile_(pack.in_answers)
+    return Behaviour(
+        name=pack.name,
+        groups={name: group.meaning for name, group in pack.groups.items()},
+        in_answers=in_answers,
+        patterns=patterns,
+        wide_net=tuple(Pattern(None, compile_(spec.pattern), spec) for spec in pack.wide_net),
+        rubric=read_text(folder / RUBRIC_FILE).strip(),
+        edit_rule=read_text(folder / EDIT_RULE_FILE).strip(),
+        fingerprint=fingerprint([in_answers.pattern, *((p.group, p.regex.pattern) for p in patterns)]),
     )
-    keywords, in_answers = compile_(pack.keywords), compile_(pack.in_answers)
-    identity = [
-        keywords.pattern,
-        in_answers.pattern,
-        *((pattern.group, pattern.regex.pattern) for pattern in patterns),
-    ]
-    return Behaviour(pack.name, tuple(pack.groups), keywords, in_answers, patterns, fingerprint(identity))

@@ -31,15 +31,11 @@ class Scan:
 
 def scan_text(text: str, behaviour: Behaviour, *, is_reasoning: bool = False) -> Scan:
     """Scan a reply with any reasoning inline, or with `is_reasoning` a text that is nothing else."""
-    if not behaviour.keywords.search(text):
-        return Scan()
     answer = len(text) if is_reasoning else answer_start(text)
     hits, unclear = [], 0
     quoted: list[tuple[int, int]] | None = None
     for start, end in sentence_spans(text):
         sentence = text[start:end]
-        if not behaviour.keywords.search(sentence):
-            continue
         matches = [(p.group, match) for p in behaviour.patterns for match in p.regex.finditer(sentence)]
         if matches and quoted is None:
             quoted = quoted_spans(text)
