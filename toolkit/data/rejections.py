@@ -1,0 +1,59 @@
+"""The file that the review page saves: which edits of one log are not to be applied."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from toolkit.data.edit_log import Edit, LogHeader, read_edit_log
+from toolkit.data.jsonl import read_text
+from toolkit.errors import InputError, first_line
+from toolkit.manifest import file_sha256
+from toolkit.records import Record, check_version, parse
+
+FORMAT = "vea-toolkit/rejections"
+FORMAT_VERSION = 1
+
+_REMEDY = "Save it again from the page that `toolkit review` writes."
+
+
+class Rejections(Record):
+    format: str
+    format_version: Annotated[int, Field(strict=True, ge=1)]
+    log_sha256: str
+    # Strict, or `true` would reject row 1.
+    rows: tuple[Annotated[int, Field(strict=True, ge=0)], ...]
+
+
+def can_reject(header: LogHeader, edit: Edit) -> bool:
+    """Other modes make control arms, which would stop matching their edited arm if rows were picked out."""
+    return header.mode == "edit" and edit.status == "edited"
+
+
+def read_rejections(path: Path, log: Path) -> frozenset[int]:
+    """The rejected rows. Each is an edit of `log` that can be rejected, so none can go unheeded."""
+    try:
+        value = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"is not valid JSON ({first_line(error)})", _REMEDY) from None
+    if not isinstance(value, dict) or value.get("format") != FORMAT:
+        raise InputError(path, "is not a file of rejections", _REMEDY)
+    check_version(value.get("format_version"), FORMAT_VERSION, path)
+    rejections = parse(Rejections, value, path, _REMEDY)
+
+    header, edits = read_edit_log(log)
+    if rejections.log_sha256 != file_sha256(log):
+        raise InputError(
+            path,
+            f"was saved for another edit log than {log}",
+            "Name the log that was reviewed, unchanged, or review this one with `toolkit review`.",
+        )
+    rows = frozenset(rejections.rows)
+    if strays := rows - {edit.row for edit in edits if can_reject(header, edit)}:
+        raise InputError(
+            path,
+            f"names row {min(strays)}, for which {log} has no edit that can be rejected",
+            "List only edited rows of a log in edit mode; rows count from 0.",
+        )
+    return rows
