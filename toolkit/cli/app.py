@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from toolkit import __version__
-from toolkit.cli import apply_edits, audit_template, compare, demo, filter_vea
+from toolkit.cli import apply_edits, audit_template, compare, demo, filter_vea, review
 from toolkit.cli.console import as_program
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 app.command("demo")(demo.command)
 app.command("filter-vea")(filter_vea.command)
+app.command("review")(review.command)
 app.command("apply-edits")(apply_edits.command)
 app.command("audit-template")(audit_template.command)
 app.command("compare")(compare.command)
