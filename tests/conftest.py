@@ -15,6 +15,8 @@ from toolkit.checkpoints import find_checkpoint
 from toolkit.cli.app import main
 from toolkit.detection.behaviour import load_behaviour
 
+pytest_plugins = ["tests.fake_llm", "tests.llama_server"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 

@@ -1,0 +1,69 @@
+"""A real llama-server with SmolLM2-135M-Instruct. It tests the protocol: the model is no judge or editor."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from http.client import HTTPConnection
+
+import pytest
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class LlamaServer:
+    url: str
+    model: str = "smol"
+    key: str = "llama-test-key"
+    context_tokens: int = 2048
+
+
+@pytest.fixture(scope="session")
+def llama_server(shared, tmp_path_factory):
+    """It wants `key`, from whichever variable the test names as `api_key_env`."""
+    if (program := shutil.which("llama-server")) is None:
+        (pytest.fail if os.environ.get("VEA_TESTS_MUST_RUN") else pytest.skip)("needs llama-server on PATH")
+    from huggingface_hub import snapshot_download
+
+    folder = tmp_path_factory.mktemp("llama")
+    files = ["config.json", "tokenizer*.json", "chat_template.jinja", "model.safetensors"]
+    weights, log = folder / "model.gguf", folder / "server.log"
+    source = snapshot_download(MODEL, allow_patterns=files)
+    subprocess.run([sys.executable, shared / "tools" / "to_gguf.py", source, weights], check=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = LlamaServer(f"http://127.0.0.1:{port}/v1")
+    # One thread, since llama.cpp's threads spin while they wait and crawl on a busy machine.
+    options = (
+        f"--host 127.0.0.1 --port {port} --alias {server.model} --api-key {server.key} "
+        f"-c {2 * server.context_tokens} -np 2 --threads 1 --offline --no-ui --jinja"
+    )
+    with log.open("wb") as output:
+        process = subprocess.Popen([program, "-m", weights, *options.split()], stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 120
+        while not _is_healthy(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"llama-server did not start:\n{log.read_text(errors='replace')[-2000:]}")
+            time.sleep(0.1)
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+        weights.unlink()
+
+
+def _is_healthy(port):
+    connection = HTTPConnection("127.0.0.1", port, timeout=5)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()

@@ -1,0 +1,121 @@
+"""Every paid reply, stored the moment it arrives, so that a rerun is free and gives the same bytes."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from toolkit.errors import InputError, first_line
+from toolkit.llm.replies import Completion, Failure
+from toolkit.records import check_version
+
+CACHE_FILE = "replies.sqlite"
+FORMAT_VERSION = 1
+
+_APPLICATION_ID = int.from_bytes(b"VEAc")
+_REPLACE = "Restore it, or delete it and pay for its replies again."
+
+
+class Cache:
+    """Safe across threads, and across the processes of one machine. Only `prepare` creates a file.
+
+    It keeps SQLite's rollback journal: a write-ahead log would make even a reader create files.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder.absolute() / CACHE_FILE
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def get(self, key: str) -> Completion | None:
+        with self._guarded():
+            if self._connection is None and not self._open():
+                return None
+            return self._read(key)
+
+    def prepare(self) -> None:
+        """Create the file if need be, and prove that it takes writes before any reply is paid for."""
+        with self._guarded():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            connection = self._connect("rwc")
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                if self._is_blank(connection):
+                    connection.execute("CREATE TABLE replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
+                    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                connection.execute("COMMIT")
+            finally:
+                connection.close()
+
+    def put(self, key: str, completion: Completion) -> Completion:
+        """Store a reply and return the one that counts: another process may have stored its own first."""
+        failure = completion.failure.name if completion.failure else None
+        # JSON's escapes carry the lone surrogates and NULs that SQLite's text cannot.
+        stored = json.dumps(vars(completion) | {"failure": failure})
+        with self._guarded():
+            if self._connection is None:
+                self._open()
+            if self._connection is None:
+                raise InputError(self.path, "was removed during the run", "Run the command again.")
+            self._connection.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, stored))
+            return self._read(key) or completion
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        address = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(address, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
+
+    def _open(self) -> bool:
+        if not self.path.exists():
+            return False
+        # A reader too needs write access, to roll back what a killed run left half written.
+        connection = self._connect("rw")
+        try:
+            if not self._is_blank(connection):
+                self._connection = connection
+        finally:
+            if self._connection is None:
+                connection.close()
+        return self._connection is not None
+
+    def _is_blank(self, connection: sqlite3.Connection) -> bool:
+        """True for a new file and False for a cache of ours. Anything else is refused."""
+        owner, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if (owner, version, tables) == (0, 0, 0):
+            return True
+        if owner != _APPLICATION_ID:
+            raise InputError(self.path, "is another program's database", "Choose another cache folder.")
+        check_version(version, FORMAT_VERSION, self.path)
+        return False
+
+    def _read(self, key: str) -> Completion | None:
+        assert self._connection is not None
+        rows = self._connection.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchall()
+        if not rows:
+            return None
+        try:
+            fields = json.loads(rows[0][0])
+            return Completion(**fields | {"failure": fields["failure"] and Failure[fields["failure"]]})
+        except (ValueError, TypeError, KeyError):
+            raise InputError(self.path, "is corrupt (a reply cannot be read)", _REPLACE) from None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (OSError, sqlite3.OperationalError) as error:
+                remedy = "Choose a cache folder that you can write to, on a local disk with free space."
+                raise InputError(self.path, f"cannot be used ({first_line(error)})", remedy) from None
+            except sqlite3.DatabaseError as error:
+                raise InputError(self.path, f"is corrupt ({first_line(error)})", _REPLACE) from None

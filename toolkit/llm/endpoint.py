@@ -1,0 +1,121 @@
+"""Where requests go, and which key may go with them."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from toolkit.errors import InputError
+
+OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_KEY = "OPENAI_API_KEY"
+
+_OPENAI_HOST = re.compile(r"(?:[a-z]+\.)?api\.openai\.com")
+_SECRET_NAME = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+_KEY_SHAPE = re.compile(r"\b(?:sk-|hf_)[\w*-]{12,}")
+_HIDDEN = "[hidden]"
+# The client sets the first three, reads one whole reply, and records every parameter in manifests.
+_RESERVED = {"model", "messages", "response_format", "stream", "n", "api_key", "headers", "extra_headers"}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    model: str
+    base_url: str | None = field(default=None, repr=False)
+    """None stands for OPENAI_BASE_URL, or else OpenAI. It may hold a key: show `url` in its place."""
+    api_key_env: str | None = field(default=None, repr=False)
+    """The name of the environment variable that holds the key."""
+    concurrency: int = 8
+    timeout: float = 600.0
+    """Seconds to wait for one reply."""
+    retries: int = 6
+    context_tokens: int = 32768
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """Further fields of every request, such as `temperature`. None is sent unless it is named here."""
+
+    def __post_init__(self) -> None:
+        # Whoever set the variable expects their data to go there, and not to a paid service.
+        if self.base_url is None:
+            object.__setattr__(self, "base_url", os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
+        try:
+            is_url = self.parts.scheme in ("http", "https") and self.parts.hostname and self.parts.port != 0
+        except ValueError:
+            is_url = False
+        if not is_url or re.search(r"[\x00-\x20\x7f]", self.parts.geturl()) or "@" in self.parts.path:
+            raise InputError(
+                "the base URL", "is not an HTTP address", "Write it as http://localhost:8000/v1."
+            )
+        if not self.model.strip():
+            raise InputError(self.url, "the model's name is empty", "Name a model that it serves.")
+        for name, least in (("concurrency", 1), ("retries", 0), ("context_tokens", 1), ("timeout", 0.001)):
+            if not least <= getattr(self, name) < float("inf"):
+                raise InputError(name, f"is {getattr(self, name)}", f"Give a number of at least {least}.")
+        if reserved := _RESERVED & self.parameters.keys():
+            raise InputError("the request parameters", f"cannot set {min(reserved)!r}", "Leave it out.")
+        try:
+            json.dumps(self.parameters, allow_nan=False, ensure_ascii=False).encode()
+        except (TypeError, ValueError):
+            raise InputError("the request parameters", "are not plain JSON", "Give JSON values.") from None
+
+    @property
+    def parts(self) -> SplitResult:
+        return urlsplit((self.base_url or "").strip())
+
+    @property
+    def url(self) -> str:
+        """The address without a user, a password or a query, where keys may hide."""
+        parts = self.parts
+        path = _KEY_SHAPE.sub(_HIDDEN, parts.path).rstrip("/")
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"
+
+    @property
+    def is_openai(self) -> bool:
+        parts = self.parts
+        is_secure = parts.scheme == "https" and parts.port in (None, 443)
+        return is_secure and _OPENAI_HOST.fullmatch(parts.hostname or "") is not None
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.api_key_env or (OPENAI_KEY if self.is_openai else None)
+
+    def settings(self) -> dict[str, Any]:
+        """What a manifest may record: whatever shapes the replies, and nothing secret."""
+        return {
+            "model": self.model,
+            "base_url": self.url,
+            "context_tokens": self.context_tokens,
+            "parameters": dict(self.parameters),
+        }
+
+    def identity(self) -> list[object]:
+        """What tells this server from another, and stays the same when a key is replaced."""
+        return [self.url, sorted(p for p in parse_qsl(self.parts.query) if not _SECRET_NAME.search(p[0]))]
+
+    def api_key(self) -> str | None:
+        """The key to send, or None for a server that was given none."""
+        if (name := self.key_variable) is None:
+            return None
+        # People do put the key itself where its variable's name belongs.
+        shown = name if re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) else "the variable named for the key"
+        if not (key := os.environ.get(name, "").strip()):
+            remedy = "Put the key in an environment variable, and give that variable's name."
+            if self.api_key_env is None:
+                remedy = "Set it, or give the base URL of another server."
+            raise InputError(self.url, f"needs a key, and {shown} is not set", remedy)
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(self.url, f"{shown} holds characters that no key has", "Copy the key again.")
+        return key
+
+    def redact(self, message: str) -> str:
+        """A server's or a library's words, without any key that they repeat."""
+        parts = self.parts
+        secrets = {os.environ.get(self.key_variable or OPENAI_KEY, "").strip(), parts.query}
+        secrets |= {pair.partition("=")[2] for pair in parts.query.split("&")}
+        secrets |= {parts.password or parts.username or ""}
+        secrets |= {unquote(secret) for secret in secrets}
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) > 3:
+                message = message.replace(secret, _HIDDEN)
+        return _KEY_SHAPE.sub(_HIDDEN, message)

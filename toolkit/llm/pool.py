@@ -1,0 +1,70 @@
+"""An ordered, lazy map over threads.
+
+`ThreadPoolExecutor` will not do: its map reads all its input first, and at exit it waits for every thread,
+so Ctrl-C would hang for as long as the slowest request.
+"""
+
+import threading
+from collections.abc import Callable, Generator, Iterable
+from queue import SimpleQueue
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+AHEAD = 128
+"""How many items, for each worker, may be taken on while an earlier one is unfinished."""
+
+_worker = threading.local()
+
+
+class Abandoned(Exception):
+    """Ends work whose result nobody is waiting for any more."""
+
+
+def check_wanted() -> None:
+    """Raise `Abandoned` in a worker whose map has ended, before it spends anything more."""
+    if (stop := getattr(_worker, "stop", None)) is not None and stop.is_set():
+        raise Abandoned
+
+
+def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U, None, None]:
+    """Yield each result in order. The first exception is raised at once, without waiting for its turn."""
+    todo: SimpleQueue[tuple[int, T] | None] = SimpleQueue()
+    done: SimpleQueue[tuple[int, U] | BaseException] = SimpleQueue()
+    stop = threading.Event()
+
+    def work() -> None:
+        _worker.stop = stop
+        while (task := todo.get()) is not None and not stop.is_set():
+            try:
+                done.put((task[0], function(task[1])))
+            except BaseException as error:
+                done.put(error)  # before the stop, so that it precedes the other workers' Abandoned
+                stop.set()
+
+    source, has_more = enumerate(items), True
+    results: dict[int, U] = {}
+    taken = given = 0
+    try:
+        while has_more or given < taken:
+            unfinished = taken - given - len(results)
+            has_room = has_more and unfinished < 2 * workers and taken - given < AHEAD * workers
+            if not done.empty() or not (has_room or given in results):
+                if isinstance(outcome := done.get(), BaseException):
+                    raise outcome
+                results[outcome[0]] = outcome[1]
+            elif given in results:
+                yield results.pop(given)
+                given += 1
+            elif (task := next(source, None)) is None:
+                has_more = False
+            else:
+                if taken < workers:
+                    threading.Thread(target=work, daemon=True).start()
+                todo.put(task)
+                taken += 1
+    finally:
+        stop.set()
+        for _ in range(workers):
+            todo.put(None)
