@@ -83,12 +83,15 @@ class Transport:
         try:
             response = self._sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
-            return Completion(failure=_classify(self._endpoint, error.status_code, error.response.text))
+            response = error.response
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise _unreachable(self._endpoint, error.__cause__) from None
             is_late = isinstance(error, openai.APITimeoutError)
             return Completion(failure=Failure.TIMED_OUT if is_late else Failure.SERVER_ERROR)
+        # Outside the handler, so that no traceback shows the SDK's exception, which may repeat a key.
+        if not response.is_success:
+            return Completion(failure=_classify(self._endpoint, response.status_code, response.text))
         return _read_completion(response.text)
 
     def close(self) -> None:
@@ -118,10 +121,10 @@ def _classify(endpoint: Endpoint, status: int, body: str) -> Failure:
             remedy = f"Name the variable that holds its key. Unless named, {OPENAI_KEY} goes only to OpenAI."
             raise InputError(endpoint.url, "wants a key (HTTP 401)", remedy)
         raise InputError(endpoint.url, "rejected the key (HTTP 401)", f"Check {endpoint.key_variable}.")
-    if status == 402 or _QUOTA.search(body):
-        raise fatal("says that the quota is used up", "Add credit and run again: paid replies are cached.")
     if status >= 500 or status == 409:
         return Failure.SERVER_ERROR
+    if status == 402 or _QUOTA.search(body):
+        raise fatal("says that the quota is used up", "Add credit and run again: paid replies are cached.")
     if status == 408:
         return Failure.TIMED_OUT
     if status == 413 or _TOO_LONG.search(body):

@@ -1,0 +1,268 @@
+import json
+import logging
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from tests.fake_llm import Response, completion, error, in_turn
+from tests.helpers import ROOT
+from toolkit.errors import InputError
+from toolkit.llm.client import Failure, Usage
+from toolkit.records import Record
+
+
+class Echo(Record):
+    title: str
+
+
+GOOD = '{"title": "a"}'
+
+
+def say(text):
+    return [{"role": "user", "content": str(text)}]
+
+
+def echo(request):
+    return {"title": request.messages[0]["content"]}
+
+
+def ask_all(client, count):
+    return list(client.map(lambda number: client.ask(say(number), Echo), range(count)))
+
+
+def test_a_request_holds_a_strict_schema_and_only_the_parameters_that_were_set(fake_llm, fake_client):
+    fake_llm.reply = echo
+    answer = fake_client(parameters={"top_k": 3}).ask(say("Hi."), Echo)
+    assert (answer.value, answer.failure, answer.text) == (Echo(title="Hi."), None, '{"title": "Hi."}')
+    (request,) = fake_llm.requests
+    assert request.path == "/v1/chat/completions"
+    assert request.body.keys() == {"model", "messages", "response_format", "top_k"}
+    assert request.schema == {
+        "type": "object",
+        "properties": {"title": {"type": "string"}},
+        "required": ["title"],
+        "additionalProperties": False,
+    }
+
+
+def test_usage_counts_what_this_run_paid_for(fake_llm, fake_client):
+    fake_llm.reply = echo
+    client = fake_client()
+    ask_all(client, 3)
+    ask_all(client, 5)
+    assert client.usage == Usage(5, 3, fake_llm.prompt_tokens, fake_llm.completion_tokens, 0)
+
+
+def test_a_reply_without_token_counts_is_counted_as_unmetered(fake_llm, fake_client):
+    fake_llm.reply = in_turn(Response(200, completion(GOOD).body | {"usage": None}))
+    client = fake_client()
+    assert client.ask(say(1), Echo).value == Echo(title="a")
+    assert client.usage == Usage(calls=1, unmetered_calls=1)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'<think>Perhaps {{"title": "b"}}.</think>\n{GOOD}',
+        f"Only the closing tag.</think>{GOOD}",
+        f"```json\n{GOOD}\n```",
+        f'<think>\n```json\n{{"title": "b"}}\n```\n</think>Here it is:\n```\n{GOOD}\n```\n',
+        [{"type": "thinking", "text": "Hm."}, {"type": "text", "text": GOOD}],
+    ],
+)
+def test_json_is_read_past_reasoning_and_code_fences(fake_llm, fake_client, content):
+    fake_llm.reply = in_turn(completion(content))
+    assert fake_client().ask(say(1), Echo).value == Echo(title="a")
+
+
+@pytest.mark.parametrize(
+    ("reply", "failure"),
+    [
+        (completion(None, refusal="No."), Failure.REFUSED),
+        (completion("", "content_filter"), Failure.REFUSED),
+        (error(400, "Against the usage policy.", "invalid_prompt"), Failure.REFUSED),
+        (completion(GOOD, "length"), Failure.CUT_OFF),
+        (completion(None), Failure.EMPTY),
+        ("<think>Hm.</think> ", Failure.EMPTY),
+        (Response(200, {"choices": [], "usage": {"completion_tokens": 9}}), Failure.EMPTY),
+        ("Sure!", Failure.MALFORMED),
+        ({"title": 3}, Failure.MALFORMED),
+        ("[" * 5000, Failure.MALFORMED),
+        (f"<think>\n```json\n{GOOD}\n```", Failure.MALFORMED),
+        (f'```json\n{GOOD}\n```\nOr:\n```json\n{{"title": "b"}}\n```', Failure.MALFORMED),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_paid_failure_is_named_and_not_paid_for_twice(fake_llm, fake_client, reply, failure):
+    fake_llm.reply = in_turn(reply)
+    first, second = (fake_client().ask(say(1), Echo) for _ in range(2))
+    assert (first.value, first.failure, second, len(fake_llm.requests)) == (None, failure, first, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "failure", "tries"),
+    [
+        (error(429), Failure.RATE_LIMITED, 2),
+        (error(503), Failure.SERVER_ERROR, 2),
+        (Response(None), Failure.SERVER_ERROR, 2),
+        (Response(200, "<html>Gateway</html>"), Failure.SERVER_ERROR, 1),
+        (Response(200, {"choices": []}), Failure.SERVER_ERROR, 1),
+        (Response(200, "[1]"), Failure.SERVER_ERROR, 1),
+        (completion("{", "abort"), Failure.SERVER_ERROR, 1),
+        (error(400, code="context_length_exceeded"), Failure.TOO_LONG, 1),
+        (error(400, "This model's maximum context length is 4096 tokens."), Failure.TOO_LONG, 1),
+        (error(429, "Request too large for this model."), Failure.TOO_LONG, 1),
+    ],
+)
+def test_an_unpaid_failure_is_retried_by_one_layer_and_not_cached(
+    fake_llm, fake_client, reply, failure, tries
+):
+    fake_llm.reply = in_turn(reply)
+    client = fake_client(retries=1)
+    assert (client.ask(say(1), Echo).failure, len(fake_llm.requests)) == (failure, tries)
+    fake_llm.reply = echo
+    assert client.ask(say(1), Echo).value == Echo(title="1")
+
+
+def test_passing_faults_are_survived(fake_llm, fake_client):
+    fake_llm.reply = in_turn(error(429), error(500), error(408), echo)
+    client = fake_client()
+    assert (client.ask(say(1), Echo).value, client.usage.calls) == (Echo(title="1"), 1)
+
+
+def test_a_timeout_fails_only_its_own_request(fake_llm, fake_client):
+    fake_llm.reply = in_turn(lambda _: str(fake_llm.ending.wait()), echo)
+    answers = ask_all(fake_client(timeout=1, retries=0, concurrency=1), 2)
+    assert [answer.failure for answer in answers] == [Failure.TIMED_OUT, None]
+
+
+def test_an_overflow_warns_once_and_never_ends_the_run(fake_llm, fake_client, caplog):
+    fake_llm.reply = in_turn(error(400, code="context_length_exceeded"))
+    with caplog.at_level(logging.WARNING):
+        assert {answer.failure for answer in ask_all(fake_client(), 20)} == {Failure.TOO_LONG}
+    assert caplog.text.count("found a request too long") == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (error(401), "wants a key"),
+        (error(403), "denied access"),
+        (error(404, "The model `fake` does not exist."), "does not serve the model 'fake'"),
+        (Response(404, "Not Found"), "most end in /v1"),
+        (Response(307, "", {"location": "/elsewhere"}), "most end in /v1"),
+        (error(429, code="insufficient_quota"), "quota is used up"),
+        (error(400, "Unsupported parameter: 'max_tokens'."), "Unsupported parameter: 'max_tokens'"),
+    ],
+)
+def test_a_fault_that_every_request_would_meet_ends_the_run_at_once(fake_llm, fake_client, reply, words):
+    fake_llm.reply = in_turn(reply)
+    client = fake_client(concurrency=2)
+    with pytest.raises(InputError, match=words):
+        ask_all(client, 100)
+    with pytest.raises(InputError, match=words) as caught:
+        client.ask(say("another"), Echo)
+    assert caught.value.place == fake_llm.url
+    assert len(fake_llm.requests) <= 2
+
+
+def test_an_address_where_nothing_listens_ends_the_run_without_retries(fake_client):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        client = fake_client(base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1", retries=1000)
+        with pytest.raises(InputError, match="cannot be reached"):
+            client.ask(say(1), Echo)
+
+
+def test_a_server_that_goes_away_ends_the_run(fake_llm, fake_client):
+    fake_llm.reply = echo
+    client = fake_client(retries=1)
+    client.ask(say(1), Echo)
+    fake_llm.shutdown()
+    fake_llm.socket.shutdown(socket.SHUT_RDWR)
+    with pytest.raises(InputError, match="cannot be reached"):
+        client.ask(say(2), Echo)
+
+
+def test_an_endpoint_that_has_failed_for_good_ends_the_run(fake_llm, fake_client):
+    fake_llm.reply = in_turn(echo, error(500))
+    with pytest.raises(InputError, match="requests in a row"):
+        ask_all(fake_client(retries=0, concurrency=2), 1000)
+    assert len(fake_llm.requests) < 12
+
+
+def test_scattered_faults_do_not_end_a_run_or_its_rerun(fake_llm, fake_client):
+    fake_llm.reply = lambda request: error(500) if echo(request)["title"].endswith("0") else echo(request)
+    runs = [ask_all(fake_client(retries=0, concurrency=2), 100) for _ in range(2)]
+    assert [sum(answer.value is None for answer in run) for run in runs] == [10, 10]
+
+
+def test_concurrency_is_used_and_bounded_whoever_calls(fake_llm, fake_client):
+    together = threading.Barrier(3, timeout=20)
+
+    def reply(request):
+        together.wait()
+        time.sleep(0.02)
+        return echo(request)
+
+    fake_llm.reply = reply
+    client = fake_client(concurrency=3)
+    threads = [threading.Thread(target=client.ask, args=(say(number), Echo)) for number in range(12)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (fake_llm.peak_concurrency, client.usage.calls) == (3, 12)
+
+
+def test_identical_requests_in_flight_are_sent_once(fake_llm, fake_client):
+    fake_llm.reply = lambda request: time.sleep(0.2) or echo(request)
+    client = fake_client()
+    answers = list(client.map(lambda _: client.ask(say(1), Echo).value, range(8)))
+    assert (answers, len(fake_llm.requests), client.usage.cached_calls) == ([Echo(title="1")] * 8, 1, 7)
+
+
+def test_the_workers_of_a_closed_map_send_nothing_more(fake_llm, fake_client):
+    fake_llm.reply = echo
+    client, closed, ended = fake_client(concurrency=2), threading.Event(), threading.Event()
+    started = threading.Barrier(2, timeout=20)
+
+    def work(number):
+        started.wait()
+        if number:
+            closed.wait()
+            try:
+                client.ask(say(number), Echo)
+            finally:
+                ended.set()
+
+    results = client.map(work, range(2))
+    next(results)
+    results.close()
+    closed.set()
+    assert ended.wait(20)
+    assert fake_llm.requests == []
+
+
+def test_lone_surrogates_do_no_harm(fake_llm, fake_client):
+    fake_llm.reply = in_turn(completion(json.dumps({"title": "b\udc00"}, ensure_ascii=False)))
+    first, second = (fake_client().ask(say("a\ud800"), Echo) for _ in range(2))
+    assert (first.value, second) == (Echo(title="b\ufffd"), first)
+    assert [request.messages for request in fake_llm.requests] == [say("a\ufffd")]
+
+
+def test_a_dry_run_needs_no_key_imports_no_sdk_and_creates_no_file(tmp_path):
+    script = """
+import pathlib, sys
+import toolkit.detection.judge
+from toolkit.editing.rewriter import Reply
+from toolkit.llm.client import Client, Endpoint
+with Client(Endpoint("any", api_key_env="NOT_SET_ANYWHERE"), pathlib.Path(sys.argv[1])) as client:
+    print(client.is_cached([{"role": "user", "content": "Hi."}], Reply), "openai" in sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "cache"], cwd=ROOT, text=True)
+    assert (output, list(tmp_path.iterdir())) == ("False False\n", [])
