@@ -7,6 +7,7 @@ than it changes. Only the difference is taken, so the rest keeps its bytes and a
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import NamedTuple
 
 from toolkit.data.reasoning import ANY_TAG, opening
@@ -14,6 +15,7 @@ from toolkit.llm.prompts import MARKER, STAND_INS
 from toolkit.llm.quotes import LETTER, Span, overlap, plain
 
 _TOKEN = re.compile(rf"{LETTER}+(?:'{LETTER}+)?|\S")
+_TWO_LETTERS = re.compile(LETTER * 2)
 _CLOSERS = tuple(".,;:!?)]…”")
 _OPENERS = tuple("([“")
 _BULLET = re.compile(r"(?:\A|(?<=\n))[ \t]*(?:[-*•]|\d{1,3}[.)])[ \t]+\Z")
@@ -43,6 +45,7 @@ def find_changes(text: str, span: Span, replacement: str, targets: Sequence[Span
     new = [match.span() for match in _TOKEN.finditer(plain(replacement))]
     old_words = [plain(text[start:end]) for start, end in old]
     new_words = [plain(replacement[start:end]) for start, end in new]
+    gaps = [None, *(replacement[one[1] : other[0]] for one, other in pairwise(new)), None]
     # Deleting whole targets is tried first, since among repeated phrases a diff can pair the wrong ones.
     whole = sorted({target for target in targets if span[0] <= target[0] and target[1] <= span[1]})
     kept = [word for word, at in zip(old_words, old, strict=True) if not any(overlap(at, t) for t in whole)]
@@ -58,32 +61,23 @@ def find_changes(text: str, span: Span, replacement: str, targets: Sequence[Span
 
     floor = 0
     for number, (first, last, new_first, new_last) in enumerate(steps):
-        if new_first == new_last:
+        if new_first < new_last:
+            start = old[first][0] if first < last or first == 0 else old[first - 1][1]
+            end = old[last - 1][1] if first < last else start
+            words = replacement[new[new_first][0] : new[new_last - 1][1]]
+            yield _rewording(text, (start, end), words, gaps[new_first], gaps[new_last])
+            floor = last
+        else:
             ceiling = steps[number + 1][0] if number + 1 < len(steps) else len(old)
             shift = max(
                 _shifts(old_words, first, last, floor, ceiling),
                 key=lambda by: sum(overlap((old[first + by][0], old[last + by - 1][1]), t) for t in targets),
             )
             floor = last + shift
-            yield Change(old[first + shift][0], old[floor - 1][1], "")
-            continue
-        floor = last
-        start = old[first][0] if first < last or first == 0 else old[first - 1][1]
-        end = old[last - 1][1] if first < last else start
-        words = replacement[new[new_first][0] : new[new_last - 1][1]]
-        if MARKER.search(plain(words)):
-            words = words.translate(_ORIGINALS)
-        # The text keeps its own gaps, unless the model opened or closed one.
-        left, right = _space_before(text, start), _space_after(text, end)
-        if new_first and bool(gap := replacement[new[new_first - 1][1] : new[new_first][0]]) != bool(left):
-            start, words = start - len(left), gap + words
-        elif not new_first and words.startswith(_CLOSERS) and "\n" not in left:
-            start -= len(left)
-        if new_last < len(new) and bool(gap := replacement[new[new_last - 1][1] : new[new_last][0]]) != bool(
-            right
-        ):
-            end, words = end + len(right), words + gap
-        yield Change(start, end, words)
+            start, end = old[first + shift][0], old[floor - 1][1]
+            if gaps[new_first + shift] == "":
+                start, end = start - len(_space_before(text, start)), end + len(_space_after(text, end))
+            yield Change(start, end, "")
 
 
 def close_gaps(text: str, changes: Sequence[Change]) -> list[Change]:
@@ -103,9 +97,30 @@ def close_gaps(text: str, changes: Sequence[Change]) -> list[Change]:
             start, end = _widen(text, *change.span)
             floor = closed[-1].end if closed else 0
             ceiling = joined[number + 1].start if number + 1 < len(joined) else len(text)
-            change = Change(max(start, floor), min(end, ceiling), "")
+            start, end = max(start, floor), min(end, ceiling)
+            would_fuse = start and _TWO_LETTERS.fullmatch(text[start - 1] + text[end : end + 1])
+            change = Change(start, end, " " if would_fuse else "")
         closed.append(change)
     return closed
+
+
+def _rewording(text: str, span: Span, words: str, before: str | None, after: str | None) -> Change:
+    """The text keeps its own gaps, unless the model opened or closed one. A gap of None was not quoted."""
+    start, end = span
+    if MARKER.search(plain(words)):
+        words = words.translate(_ORIGINALS)
+    left, right = _space_before(text, start), _space_after(text, end)
+    if before is None and words.startswith(_CLOSERS) and "\n" not in left:
+        before = ""
+    if before is None and start and _TWO_LETTERS.fullmatch(text[start - 1] + words[0]):
+        before = " "
+    if after is None and _TWO_LETTERS.fullmatch(words[-1] + text[end : end + 1]):
+        after = " "
+    if before is not None and bool(before) != bool(left):
+        start, words = start - len(left), before + words
+    if after is not None and bool(after) != bool(right):
+        end, words = end + len(right), words + after
+    return Change(start, end, words)
 
 
 def _shifts(words: Sequence[str], first: int, last: int, floor: int, ceiling: int) -> Iterator[int]:
