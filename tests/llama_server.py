@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 
@@ -31,9 +32,11 @@ def llama_server(shared, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("llama")
     files = ["config.json", "tokenizer*.json", "chat_template.jinja", "model.safetensors"]
-    weights, log = folder / "model.gguf", folder / "server.log"
+    full, weights, log = folder / "full.gguf", folder / "model.gguf", folder / "server.log"
     source = snapshot_download(MODEL, allow_patterns=files)
-    subprocess.run([sys.executable, shared / "tools" / "to_gguf.py", source, weights], check=True)
+    subprocess.run([sys.executable, shared / "tools" / "to_gguf.py", source, full], check=True)
+    subprocess.run([Path(program).with_name("llama-quantize"), full, weights, "Q8_0"], check=True)
+    full.unlink()
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
