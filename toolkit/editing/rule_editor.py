@@ -1,7 +1,7 @@
 """The built-in editor: remove a sentence that is only a hit, or just the hit's clause.
 
-It knows some English and nothing about any behaviour. It only deletes words, and gives up on a
-sentence whose shape it does not know: a clumsy edit would be trained on, while an unresolved row is counted.
+It knows some English and nothing about any behaviour. It adds no word, and gives up on a sentence whose
+shape it does not know: a clumsy edit would be trained on, while an unresolved row is counted.
 """
 
 import re
@@ -13,11 +13,11 @@ from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import Hit, scan_text
 from toolkit.editing.clauses import remove_clause
 from toolkit.editing.guards import Rejected
+from toolkit.editing.links import counts_on, reopening, verdict_end
 
 NAME = "rules"
 
 _BULLET_BEFORE = re.compile(r"(?<=\n)[ \t]*(?:[-*•]|\d+[.)])[ \t]+\Z")
-_SECOND_GUESS = re.compile(r"(?:Or|Alternatively),?\s+(\w)")
 
 
 def propose_patches(text: Text, hits: Sequence[Hit], behaviour: Behaviour) -> list[Patch]:
@@ -34,15 +34,24 @@ def propose_patches(text: Text, hits: Sequence[Hit], behaviour: Behaviour) -> li
             start = changes.pop()[0]  # neighbouring deletions become one, to share out their whitespace
         changes.append((start, hit.end, replacement))
 
-    patches = []
-    for number, (start, end, replacement) in enumerate(changes):
+    # From the last to the first, so that a gap is closed against the words that will really follow it.
+    edited, done = text.value, list[tuple[int, int, str]]()
+    for start, end, replacement in reversed(changes):
         if not replacement:
-            limit = changes[number + 1][0] if number + 1 < len(changes) else len(text.value)
-            start, end, replacement = _close_gap(text.value[:limit], start, end)
-        patches.append(
-            Patch(path=text.path, start=start, quote=text.value[start:end], replacement=replacement)
-        )
-    return patches
+            end = verdict_end(edited, end)
+            if counts_on(edited, end):
+                raise Rejected("the next sentence depends on this one")
+            start, end, replacement = close_gap(edited, start, end)
+        edited = edited[:start] + replacement + edited[end:]
+        while done and done[-1][0] < end:  # patches may not overlap, so the two become one
+            later_start, later_end, later = done.pop()
+            replacement += later[end - later_start :]
+            end = later_end + max(0, end - later_start - len(later))
+        done.append((start, end, replacement))
+    return [
+        Patch(path=text.path, start=start, quote=text.value[start:end], replacement=replacement)
+        for start, end, replacement in reversed(done)
+    ]
 
 
 def _rewrite(hit: Hit, behaviour: Behaviour) -> str:
@@ -50,7 +59,7 @@ def _rewrite(hit: Hit, behaviour: Behaviour) -> str:
     sentence, cue = hit.quote, hit.cue
     while True:
         shorter = remove_clause(sentence, cue)
-        if shorter is None:
+        if shorter is None or len(shorter) >= len(sentence):
             raise Rejected("no rule fits the sentence")
         sentence, left = shorter, scan_text(shorter, behaviour, is_reasoning=True).hits
         if not left:
@@ -58,21 +67,17 @@ def _rewrite(hit: Hit, behaviour: Behaviour) -> str:
         cue = (left[0].start + left[0].cue[0], left[0].start + left[0].cue[1])
 
 
-def _close_gap(text: str, start: int, end: int) -> tuple[int, int, str]:
+def close_gap(text: str, start: int, end: int) -> tuple[int, int, str]:
     """Widen a deleted span so that what stood before and after it reads as if it had never been there."""
+    link, opening = reopening(text, start, end)
     if text[end : end + 1] in ("", "\n", "\r") and (bullet := _BULLET_BEFORE.search(text, 0, start)):
         start = bullet.start()
     before = text[len(text[:start].rstrip()) : start]
     after = text[end : len(text) - len(text[end:].lstrip())]
+    resumes = end + len(after)
     is_first = not text[:start].strip() or text[:start].rstrip().endswith(">")
     # Of the two gaps, keep the stronger break. The one after an opening tag always stays as it is.
-    if not is_first and (
-        after.count("\n") > before.count("\n") or not after or text[end + len(after) :][:1] == "<"
-    ):
-        return start - len(before), end, ""
-    was_second_guess = _SECOND_GUESS.match(text, start)
-    end += len(after)
-    # "Maybe A. Or maybe B." has no use for its "Or" once the first guess is gone.
-    if not was_second_guess and (following := _SECOND_GUESS.match(text, end)):
-        return start, following.end(), following[1].upper()
-    return start, end, ""
+    if not is_first and (after.count("\n") > before.count("\n") or not after or text[resumes:][:1] == "<"):
+        start -= len(before)
+        return (start, resumes + link, after + opening) if link else (start, end, "")
+    return start, resumes + link, opening
