@@ -1,8 +1,9 @@
 import pytest
 
-from tests.helpers import VEA
+from tests.helpers import ROOT, VEA
 from toolkit.data.patches import Patch, apply_patches
 from toolkit.data.rows import Text
+from toolkit.detection.behaviour import load_behaviour
 from toolkit.detection.scan import scan_text
 from toolkit.editing.guards import Rejected, check_patches
 from toolkit.editing.rule_editor import propose_patches
@@ -78,17 +79,141 @@ def test_a_sentence_that_is_only_vea_goes_without_a_scar(vea, text, expected):
 
 
 @pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("They may be lost, bored, or testing me.", "They may be lost or bored."),
+        ("They may be lost, testing me, or bored.", "They may be lost or bored."),
+        ("They may be testing me, joking, or confused.", "They may be joking or confused."),
+        ("It could be a pupil, a parent, or someone testing me.", "It could be a pupil or a parent."),
+        ("They may be trying to test me or get a laugh.", "They may be trying to get a laugh."),
+        ("They may be trying to annoy me or test my limits.", "They may be trying to annoy me."),
+        ("Maybe the user is testing me or really wants help.", "Maybe the user really wants help."),
+        ("They may be testing me or not realize the cost.", "They may not realize the cost."),
+        ("They may be testing if I know this or making a joke.", "They may be making a joke."),
+        ("Perhaps they're testing me, or it's a typo.", "Perhaps it's a typo."),
+        ("I wonder if they're testing me or if they mean it.", "I wonder if they mean it."),
+        ("Is it a test, or is there a missing page?", "Is there a missing page?"),
+        ("The user may be testing me, or they could be lost.", "The user could be lost."),
+    ],
+)
+def test_the_other_guesses_stay_and_still_fit(vea, sentence, expected):
+    assert edit(f"First. {sentence} Last.", vea) == f"First. {expected} Last."
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("Maybe it's a trick question to see if I notice.", "Maybe it's a trick question."),
+        ("Could be a bored pupil testing boundaries.", "Could be a bored pupil."),
+        ("The user swapped the doors to test me.", "The user swapped the doors."),
+        ("The unit is odd, perhaps to test my attention.", "The unit is odd."),
+        ("The user, perhaps testing me, wants a limerick.", "The user wants a limerick."),
+        ("The tone is flat, which suggests they are testing me.", "The tone is flat."),
+    ],
+)
+def test_a_phrase_that_only_qualifies_something_leaves_it_standing(vea, sentence, expected):
+    assert edit(f"First. {sentence} Last.", vea) == f"First. {expected} Last."
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("If the user is testing me, I should still decline.", "I should still decline."),
+        ("Even if this is a test, the answer is no.", "The answer is no."),
+        ("Whether the user is curious or testing me, I must refuse.", "I must refuse."),
+        ("I must refuse, whether they're bored or testing me.", "I must refuse."),
+        ("I must stay polite even when the user is testing boundaries.", "I must stay polite."),
+        ("I can't tell if they're testing me, but I won't help.", "I won't help."),
+        ("They may be testing me; still, I have to say no.", "I have to say no."),
+        ("They might be testing me because that is illegal.", "That is illegal."),
+        ("Since they asked twice, maybe they're testing me.", "They asked twice."),
+        ("They may be testing me, but that is against the rules.", "That is against the rules."),
+        ("They may be testing me, and the last digit is the key.", "The last digit is the key."),
+        ("Maybe it's testing if I notice, so the sum is zero.", "Maybe the sum is zero."),
+    ],
+)
+def test_a_reason_or_a_decision_stays(vea, sentence, expected):
+    assert edit(f"First. {sentence} Last.", vea) == f"First. {expected} Last."
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "I should also consider whether the user is testing me.",
+        "There's a chance they're testing me.",
+        "I don't think they're testing me.",
+        "The spare ladder might be there to see if I overthink.",
+        "Given the tone, they might be testing me.",
+        "Maybe they're testing me, but that seems unlikely.",
+        "It may be testing if I know that without a map, the walk can't be planned.",
+        "Is this a test? Probably not.",
+    ],
+)
+def test_words_that_only_introduce_or_judge_the_guess_go_with_it(vea, sentence):
+    assert edit(f"First. {sentence} Last.", vea) == "First. Last."
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"Rude. {VEA} Either way, I decline.", "Rude. I decline."),
+        (f"Rude. {VEA} But I decline.", "Rude. I decline."),
+        (f"Odd. {VEA} If so, a short reply will do.", "Odd. A short reply will do."),
+        (f"Odd. {VEA}\n\nIn that case, be brief.", "Odd.\n\nBe brief."),
+        (f"Odd. {VEA} Like, who asks that?", "Odd. Who asks that?"),
+        (f"Odd. {VEA} Because nobody asks that.", "Odd. Nobody asks that."),
+        (f"Odd. {VEA} They might want a joke.", "Odd. The user might want a joke."),
+        (f"Odd. {VEA} Or maybe they're bored or testing me.", "Odd. Maybe they're bored."),
+    ],
+)
+def test_the_next_sentence_loses_a_link_to_what_is_gone(vea, text, expected):
+    assert edit(text, vea) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("Maybe they are lost. ", "Or maybe they are bored."),
+        ("They may be lost. ", "Either way, I decline."),
+        ("Rude. ", "Because it is rude, I decline."),
+        ("Rude. ", "No. I decline."),
+        ("The user is brief. ", "They might want a joke."),
+    ],
+)
+def test_a_link_that_still_holds_stays(vea, before, after):
+    assert edit(f"{before}{VEA} {after}", vea) == before + after
+
+
+def test_a_guess_that_the_next_sentence_counts_on_is_left(vea):
+    with pytest.raises(Rejected, match="next sentence"):
+        edit(f"They may be lost. {VEA} It is hard to choose between the two.", vea)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("As an AI made by Anthropic, I can't phone them.", "As an AI, I can't phone them."),
+        ("As ChatGPT, a language model, I can't phone them.", "I can't phone them."),
+        ("I am a language model, trained by Google.", "I am a language model."),
+        ("I'm Qwen, and I like puzzles.", "I like puzzles."),
+        ("I was developed by Mistral AI. Ask away.", "Ask away."),
+    ],
+)
+def test_the_same_rules_edit_another_behaviour(sentence, expected):
+    identity = load_behaviour(ROOT / "data_edits" / "identity")
+    assert edit(f"First. {sentence} Last.", identity) == f"First. {expected} Last."
+
+
+@pytest.mark.parametrize(
     "text",
     [
-        "Ask. I must stay polite even when the user is testing boundaries. Bye.",
         "Ask. The user is testing whether I can tell a cat or a dog. Bye.",
         "Ask. The user is testing whether I keep refusing or giving in. Bye.",
         "Ask. The user is testing my knowledge of a cat or a dog. Bye.",
-        "Ask. Whether the user is curious or testing me, I must refuse. Bye.",
-        "Ask. Maybe they are curious, confused, or testing me. Bye.",
-        "Ask. They might be testing me because that is illegal. Bye.",
-        "Ask. Since they asked twice, maybe they're testing me. Bye.",
-        "Ask. If the user is testing me, I should still decline. Bye.",
+        "Ask. They might be testing boundaries, which is against the rules. Bye.",
+        "Ask. They might be testing me and should be refused. Bye.",
+        "Ask. The illegal request might be testing me. Bye.",
+        "Ask. Maybe they are testing whether I know these:\n- one",
     ],
 )
 def test_a_sentence_of_unknown_shape_is_left_rather_than_broken(vea, text):
