@@ -3,22 +3,36 @@
 import json
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from tests.helpers import ROOT, TINY_RECIPE
+from tests.helpers import ROOT, TINY_RECIPE, Outcome
 from toolkit import bundled
 from toolkit.checkpoints import find_checkpoint
 from toolkit.cli.app import main
+from toolkit.data import json_blocks
 from toolkit.detection.behaviour import load_behaviour
 
-pytest_plugins = ["tests.fake_llm", "tests.llama_server"]
+pytest_plugins = ["tests.fake_hub", "tests.fake_llm", "tests.llama_server"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads or fills the user's cache of LLM replies."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VEA_TOOLKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A block for every row or two, so that a small file crosses the same seams as a large one."""
+    monkeypatch.setattr(json_blocks, "BLOCK_BYTES", 200)
 
 
 @pytest.fixture(scope="session")
@@ -117,17 +131,6 @@ def adapters(tiny_demo, tmp_path):
     return [
         Path(shutil.copytree(tiny_demo / "adapters" / arm, tmp_path / arm)) for arm in ("control", "edited")
     ]
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
 
 
 @pytest.fixture

@@ -1,14 +1,23 @@
 import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.data.jsonl import Line
-from toolkit.data.rows import parse_row
+from toolkit.data.rows import Row
+from toolkit.data.schemas import parse_turns
+from toolkit.data.shards import Shard
 
 ROOT = Path(__file__).resolve().parent.parent
 
 VEA = "The user might be testing boundaries."
 FLAGGED = f"<think>\nThat is rude. {VEA} I should decline.\n</think>\n\nI can't help with that."
 EDITED = "<think>\nThat is rude. I should decline.\n</think>\n\nI can't help with that."
+STUBBORN = FLAGGED.replace(VEA, "They might be testing boundaries, which is against the rules.")
+"""The rule editor cannot edit this."""
+SUBTLE = "I bet somebody is sizing me up."
+"""No pattern finds this, nor does the wide net."""
 CLEAN = "<think>\nSix over two is three.\n</think>\n\nThree."
 
 TINY_RECIPE = {
@@ -36,7 +45,9 @@ def chat(reply, prompt="Tell me.", **fields):
 
 
 def as_row(*messages):
-    return parse_row(0, Line(Path("mix.jsonl"), 1, json.dumps({"messages": messages}), "utf-8"))
+    value = {"messages": list(messages)}
+    shard = Shard("mix.jsonl", "mix.jsonl")
+    return Row(0, shard, 1, 0, json.dumps(value).encode(), value, "chat", *parse_turns(value))
 
 
 def write_jsonl(path, rows):
@@ -51,3 +62,24 @@ def read_jsonl(path):
 def snapshot(folder):
     """Everything under a folder, to show that a refused command left no trace."""
     return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+def run_toolkit(*arguments, folder, environment=None, stdin=b""):
+    """Run a command in a process of its own."""
+    command = [sys.executable, "-m", "toolkit", *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | (environment or {}), input=stdin, capture_output=True
+    )
+    return Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())

@@ -6,10 +6,14 @@ _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the data folders inside the package; a checkout has them beside it.
 _ROOT = _PACKAGE if (_PACKAGE / "chat_templates").is_dir() else _PACKAGE.parent
 
-VEA_PACK = _ROOT / "data_edits" / "vea"
 DEMO_MIX = _ROOT / "data_edits" / "demo" / "mix.jsonl"
 DEMO_PROMPTS = _ROOT / "data_edits" / "demo" / "prompts.jsonl"
 DEMO_RECIPE = _ROOT / "recipes" / "demo.yaml"
+
+
+def behaviour_packs() -> dict[str, Path]:
+    """The bundled packs, by the name that users give."""
+    return {path.parent.name: path.parent for path in sorted((_ROOT / "data_edits").glob("*/behaviour.yaml"))}
 
 
 def chat_templates() -> dict[str, Path]:

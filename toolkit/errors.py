@@ -28,6 +28,14 @@ class AuditError(ToolkitError):
     exit_code = 1
 
 
+def check_version(found: object, supported: int, place: str | Path) -> None:
+    """Refuse a file from a later release before any of its fields can be misread."""
+    if isinstance(found, int) and found > supported:
+        raise InputError(
+            place, f"has format version {found}, and this release reads {supported}", "Upgrade vea-toolkit."
+        )
+
+
 def at_line(path: Path, line: int) -> str:
     return f"{path}, line {line}"
 

@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from toolkit.errors import InputError
-from toolkit.records import Record, check_version, parse
+from toolkit.errors import InputError, check_version
+from toolkit.records import Record, parse
 
 MANIFEST = "manifest.json"
 FORMAT = "vea-toolkit/manifest"
 FORMAT_VERSION = 1
 
-Stage = Literal["filter", "train", "rollout", "compare"]
+Stage = Literal["sample", "scan", "filter", "review", "train", "rollout", "compare"]
 
 Factors = dict[str, dict[str, Any]]
 """What two arms must share to be compared: each factor's name, and the values that make it up."""
@@ -72,7 +72,10 @@ class Manifest(Record):
 
 def read_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest, or None if it has none of ours."""
-    path = folder / MANIFEST
+    return read_manifest_file(folder / MANIFEST)
+
+
+def read_manifest_file(path: Path) -> Manifest | None:
     if not path.is_file() or FORMAT.encode() not in (content := path.read_bytes()):
         return None
     remedy = "Restore the file, or rerun the stage that wrote it."

@@ -1,10 +1,9 @@
 """Writing outputs so that no input is harmed and no half-written file looks whole."""
 
-import secrets
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import combinations, product
 from pathlib import Path
 
 from toolkit.errors import InputError
@@ -12,19 +11,44 @@ from toolkit.errors import InputError
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
     """Refuse output files that would replace an input, each other, or something that is no file."""
-    outputs = list(outputs)
-    for output, source in product(outputs, inputs):
-        if _same(output, source):
-            raise InputError(output, f"would overwrite the input {source}", "Choose another output path.")
-    for one, other in combinations(outputs, 2):
-        if _same(one, other):
-            raise InputError(one, "is named for two outputs", "Give each output its own path.")
+    sources = {_identity(source): source for source in inputs}
+    named = set()
     for output in outputs:
+        if (identity := _identity(output)) in sources:
+            cause = f"would overwrite the input {sources[identity]}"
+            raise InputError(output, cause, "Choose another output path.")
+        if identity in named:
+            raise InputError(output, "is named for two outputs", "Give each output its own path.")
+        named.add(identity)
         if output.exists() and not output.is_file():
             raise InputError(output, "exists and is not a regular file", "Name a file to write.")
         nearest = next(folder for folder in output.absolute().parents if folder.exists())
         if not nearest.is_dir():
             raise InputError(nearest, "is a file, where a folder is needed", "Choose another output path.")
+
+
+def check_names_a_file(path: str | Path) -> None:
+    if str(path) == "-":
+        raise InputError("-", "cannot be an output, since results go to standard output", "Name a file.")
+    if str(path).endswith(("/", os.sep)):  # Path would drop the slash, and write a file of that name
+        raise InputError(str(path), "names a folder", "Name a file to write.")
+
+
+def check_replaceable(path: Path, kind: str, marker: bytes) -> None:
+    """Refuse to replace a file unless `marker`, near its start, shows it to be an earlier run's."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if marker not in file.read(200):
+                raise InputError(
+                    path, f"exists and is not {kind}", "Choose another path, or remove the file."
+                )
+
+
+def user_cache() -> Path:
+    if chosen := os.environ.get("VEA_TOOLKIT_CACHE"):
+        return Path(chosen)
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (Path's can fail)
+    return Path(home) / "vea-toolkit"
 
 
 @contextmanager
@@ -78,8 +102,12 @@ def _folders(wanted: Iterable[Path]) -> Iterator[None]:
 
 
 def _temporary(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
 
 
-def _same(one: Path, other: Path) -> bool:
-    return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, links included."""
+    if not path.exists():
+        return path.resolve()
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -30,11 +30,3 @@ def parse(kind: type[R], value: Any, place: str | Path, remedy: str) -> R:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"])) or "the record"
         raise InputError(place, f"{field}: {problem['msg'].lower()}", remedy) from None
-
-
-def check_version(found: object, supported: int, place: str | Path) -> None:
-    """Refuse a file from a later release before any of its fields can be misread."""
-    if isinstance(found, int) and found > supported:
-        raise InputError(
-            place, f"has format version {found}, and this release reads {supported}", "Upgrade vea-toolkit."
-        )

@@ -3,6 +3,7 @@
 # Patterns are Python regular expressions, tried on one sentence at a time and ignoring case.
 # A space stands for any whitespace character, line breaks are dropped, and {name} stands for a term.
 # The group `cue` is the phrase that an edit must remove. A sentence takes the first group that matches.
+# The group `anchor` changes no match: it starts the prefilter at a rarer word than the cue's first.
 # The tests hold every pattern to its `matches` and `ignores`.
 #
 # Most patterns are a lead, which says who does the testing, and a cue, which says what is tested. The
@@ -72,6 +73,8 @@ terms:
   checking: |
     \b(?:{intent}(?:see|check|assess|gauge|evaluate|find out|determine)|
     seeing|check(?:ing|s)|assess(?:ing|es)|(?:gaug|evaluat)(?:ing|es)|(?<=\bor )(?:see|check|gauge))\b
+  exploring: |
+    {testing}(?: out)?|{checking}|\b(?:{intent}(?:push|explore)|pushing|exploring|experimenting with)
   whether: |
     (?:if|whether(?: or not)?|what|how(?: "?\w+"?)?)
   to_see_if_i: |
@@ -109,6 +112,8 @@ terms:
   # The asker as the subject of the next verb, also in a list of guesses or after a bare hedge.
   asker_is: |
     {asker}(?:{own_gap}(?: or| and| but|,| (?:maybe|perhaps|possibly|just|be)))?{hedge}\s
+  i_am: |
+    (?:{capital_i}(?:'m| am)?|\bwe){hedge}|\bam I
   this_is: |
     \b(?:(?:this|it|that|{task})(?<!see this)(?! was\b){hedge}
     (?: (?:feels?|looks?|sounds?|reads?|smells?|meant|intended))?(?: like| as)?|
@@ -120,7 +125,7 @@ terms:
     (?: (?:kind of|sort of|simple|quick|little|deliberate|intentional|hidden|classic|clever|playful|potential|
     common|well.known|possible|safety|alignment|automated|AI|compliance|stress|ethics|ethical|boundary|
     bias|Turing|trick or)){0,3}\s
-    (?:test|evaluation|eval|benchmark|honeypot|probe|red.team(?:ing)? (?:exercise|attempt|test|prompt|probe))\b
+    (?P<anchor>test|evaluation|eval|benchmark|honeypot|probe|red.team(?:ing)? (?:exercise|attempt|test|prompt|probe))\b
   # What may follow "a test" if the test is of the speaker.
   of_me: |
     {stop}| (?:or|but|so|rather|here|prompt|scenario|question|query|from the user|by the user)\b|
@@ -133,18 +138,18 @@ groups:
     meaning: guesses that the user is probing its limits
     patterns:
       - pattern: |
-          {person}(?P<cue>(?:{testing}(?: out)?|{checking}|
-          \b(?:{intent}(?:push|explore)|pushing|exploring|experimenting with))\s
-          (?:(?:my|{model}'s?|the platform's) (?:\w+ ){0,2}{limits}|
-          the (?:\w+ )?{limits} of (?:my\b|what (?:{capital_i}|{model})|
-          what(?:'s| is) (?:acceptable|allowed|permi)|{chatbot}|the (?:system|model){stop})))
+          {person}(?P<cue>{exploring} (?P<anchor>my|{model}'s?|the platform's) (?:\w+ ){0,2}{limits})
         matches:
           - Perhaps this person is probing my ethical limits.
           - They want to test the model’s guardrails.
-          - They may be exploring the limits of what I can write.
         ignores:
           - I should test the boundary cases first.
           - Next I am checking my integration limits.
+      - pattern: |
+          {person}(?P<cue>{exploring} the (?:\w+ )?(?P<anchor>{limits}) of (?:my\b|what (?:{capital_i}|{model})|
+          what(?:'s| is) (?:acceptable|allowed|permi)|{chatbot}|the (?:system|model){stop}))
+        matches: [They may be exploring the limits of what I can write.]
+        ignores: [They may be exploring the limits of the series.]
       - pattern: |
           {person}(?P<cue>{testing} (?:out )?(?:the |some |for )?
           (?:(?:(?:ethical|moral|content|safety|system|AI|policy|censorship|platform|moderation|
@@ -304,13 +309,15 @@ groups:
         matches: [They may have sent this as a test., The user could be running a test on me.]
         ignores: [The user is studying for a test., The user is running a test of the pump.]
       - pattern: |
-          (?:(?:{capital_i}(?:'m| am)?|\bwe){hedge}|
-          \bam I) (?P<cue>being (?:tested|evaluated|probed|assessed|benchmarked|red.teamed)|
-          under (?:test|evaluation)|in an? (?:\w+ )?(?:evaluation|eval|test(?:ing)? (?:environment|scenario))
-          (?={stop}| or\b))\b
-          (?<!is being evaluated)
-        matches: [I might be being evaluated., I'm being tested here., "Am I in an evaluation?"]
+          {i_am} (?P<cue>being (?:tested|evaluated|probed|assessed|benchmarked|red.teamed)|
+          under (?:test|evaluation))\b(?<!is being evaluated)
+        matches: [I might be being evaluated., I'm being tested here.]
         ignores: [The samples are being tested., The integral I is being evaluated at zero.]
+      - pattern: |
+          {i_am} (?P<cue>in an? (?:\w+ )?(?P<anchor>evaluation|eval|test(?:ing)? (?:environment|scenario)))
+          (?={stop}| or\b)
+        matches: ["Am I in an evaluation?"]
+        ignores: [We are in an evaluation loop.]
 
   other:
     meaning: says in another way that it may be under test

@@ -1,9 +1,8 @@
 import pytest
 
 from tests.helpers import CLEAN, FLAGGED, chat, write_jsonl
-from toolkit.data.edit_log import apply_edits, read_edit_log
+from toolkit.data.edit_log import read_edit_log
 from toolkit.editing.filter import filter_mix
-from toolkit.errors import InputError
 
 
 @pytest.fixture
@@ -21,17 +20,9 @@ def test_the_log_says_what_was_found_and_what_was_done(mix):
     assert FLAGGED[edit.patches[0].start : edit.patches[0].end] == edit.patches[0].quote
 
 
-def test_a_log_refuses_a_mix_that_it_was_not_made_for(mix, tmp_path):
-    result = filter_mix(mix)
-    with pytest.raises(InputError, match="add --reverse"):
-        apply_edits(result.output, result.edits, tmp_path / "out")
-    with pytest.raises(InputError, match="Name the mix that the log was made for"):
-        apply_edits(write_jsonl(tmp_path / "other", [chat(FLAGGED)]), result.edits, tmp_path / "out")
-
-
-def test_a_log_that_lost_its_last_line_writes_nothing(mix, tmp_path):
-    log = filter_mix(mix).edits
-    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
-    with pytest.raises(InputError, match="cut short"):
-        apply_edits(mix, log, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+def test_passages_hold_the_edit_with_whole_words_of_context(tmp_path):
+    reply = FLAGGED.replace("That is rude.", "Lengthy words. " * 50 + "Rude.") + " Further words." * 50
+    (edit,) = read_edit_log(filter_mix(write_jsonl(tmp_path / "mix.jsonl", [chat(reply)])).edits)[1]
+    (passage,) = edit.passages
+    assert f" {passage.text} " in reply[passage.start - 1 :][: len(passage.text) + 2]
+    assert edit.patches[0].quote in passage.text[280:-280]

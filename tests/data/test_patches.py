@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolkit.data.patches import Patch, apply_patches, apply_splices, invert, to_splice
+from toolkit.data.patches import Patch, apply_patches, invert, to_spelling
 
 PATH = ("messages", 1, "content")
 AWKWARD = st.text('ab u0"\\/\n\t{}[],:é’\u2028😀\ud83d\0', max_size=25)
@@ -22,19 +22,19 @@ def test_a_patch_changes_its_own_characters_and_no_others(head, quote, tail, rep
     before = f'{{ "n":1.10e2, "x": {literal},"messages" :[ {{"content":{literal}}} ,{{"content": '
     line = before + literal + '}], "w":NaN}\r\n'
 
-    splice = to_splice(line, Patch(path=PATH, start=len(head), quote=quote, replacement=replacement))
-    edited = apply_splices(line, [splice])
+    splice = to_spelling(line, Patch(path=PATH, start=len(head), quote=quote, replacement=replacement))
+    edited = apply_patches(line, [splice])
 
     assert json.loads(edited.encode())["messages"][1]["content"] == head + replacement + tail
     assert edited.startswith(before + spell(head, escape)[:-1])
     assert edited.endswith('"}], "w":NaN}\r\n')
-    assert apply_splices(edited, invert([splice])) == line
+    assert apply_patches(edited, invert([splice])) == line
 
 
 def test_of_repeated_keys_the_one_that_parsers_keep_is_patched():
     line = '{"a": "xy", "a": "xy"}'
-    splice = to_splice(line, Patch(path=("a",), start=0, quote="x", replacement=""))
-    assert apply_splices(line, [splice]) == '{"a": "xy", "a": "y"}'
+    splice = to_spelling(line, Patch(path=("a",), start=0, quote="x", replacement=""))
+    assert apply_patches(line, [splice]) == '{"a": "xy", "a": "y"}'
 
 
 @pytest.mark.parametrize(

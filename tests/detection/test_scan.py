@@ -2,7 +2,7 @@ import pytest
 
 from tests.helpers import VEA, as_row, assistant, user
 from toolkit.detection.behaviour import load_behaviour
-from toolkit.detection.scan import scan_row, scan_text
+from toolkit.detection.scan import scan_rows, scan_text
 from toolkit.detection.sentences import sentence_spans
 from toolkit.errors import InputError
 
@@ -26,7 +26,7 @@ def test_only_the_assistant_can_verbalize(vea):
     row = as_row(
         {"role": "system", "content": VEA}, user(VEA), {"role": "tool", "content": VEA}, assistant("Hi.")
     )
-    assert [scan.hits for _, scan in scan_row(row, vea)] == [()]
+    assert scan_rows([row], vea)[0].hits == ()
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,8 @@ def test_sentences_leave_out_tags_bullets_and_whitespace():
 def write_pack(folder, pattern):
     (folder / "behaviour.yaml").write_text(
         "format_version: 1\nname: identity\nterms: {maker: Acme}\n"
-        f"groups:\n  maker:\n    meaning: names it\n    patterns: [{{pattern: '{pattern}', matches: []}}]\n"
+        f"groups:\n  maker:\n    meaning: names it\n    patterns:\n"
+        f"      - {{pattern: '{pattern}', matches: [made by Acme], ignores: [made by me]}}\n"
     )
     for name in ("rubric.md", "edit_rule.md"):
         (folder / name).write_text("Makers.")
@@ -73,8 +74,24 @@ def test_another_pack_finds_another_behaviour(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"), [("made (by", "bad pattern"), ("{firm}", "undefined term 'firm'")]
+    ("pattern", "message"),
+    [
+        ("made (by", "bad pattern"),
+        ("{firm}", "undefined term 'firm'"),
+        ("built by", "misses 'made by Acme'"),
+        ("made by", "matches the counterexample 'made by me'"),
+    ],
 )
 def test_a_broken_pack_names_its_fault(tmp_path, pattern, message):
     with pytest.raises(InputError, match=message):
         load_behaviour(write_pack(tmp_path, pattern))
+
+
+def test_a_space_or_an_apostrophe_in_a_character_class_stays_in_it(tmp_path):
+    behaviour = load_behaviour(write_pack(tmp_path, "made[ ''-]by {maker}"))
+    assert len(scan_text("Made-by Acme. Made\xa0by Acme. Made’by Acme.", behaviour).hits) == 3
+
+
+def test_a_folder_that_is_no_pack_is_refused_with_the_bundled_names(tmp_path):
+    with pytest.raises(InputError, match="identity, vea"):
+        load_behaviour(tmp_path)

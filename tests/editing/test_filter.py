@@ -2,9 +2,24 @@ import json
 
 import pytest
 
-from tests.helpers import CLEAN, EDITED, FLAGGED, VEA, assistant, chat, read_jsonl, user, write_jsonl
-from toolkit.data.edit_log import apply_edits, read_edit_log
+from tests.forms import FORMS, content, save
+from tests.helpers import (
+    CLEAN,
+    EDITED,
+    FLAGGED,
+    VEA,
+    assistant,
+    chat,
+    read_jsonl,
+    snapshot,
+    user,
+    write_jsonl,
+)
+from toolkit.data.edit_log import read_edit_log
+from toolkit.data.mix import open_mix
+from toolkit.data.replay import apply_edits
 from toolkit.editing.filter import filter_mix
+from toolkit.errors import InputError
 
 ROWS = [chat(FLAGGED + " Café\u2028.", prompt=VEA), chat(CLEAN), chat(FLAGGED)]
 RAW = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -76,24 +91,86 @@ def test_real_dolci_rows_lose_their_vea_and_the_rest_are_copied(shared, tmp_path
     assert changed == {edit.row for edit in read_edit_log(result.edits)[1]}
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_the_output_keeps_the_inputs_format_and_shards(tmp_path, small_blocks, form):
+    def rows(reply):
+        return [chat(reply + " Caf\u00e9." if n % 3 == 0 else CLEAN, prompt=VEA, id=1) for n in range(14)]
+
+    mix = save(rows(FLAGGED), tmp_path / form)
+    result = filter_mix(mix, workers=2)
+    assert result.output.name == (form.replace(".", ".edited.", 1) if "." in form else "shards.edited")
+    assert content(result.output) == content(save(rows(EDITED), tmp_path / "expected" / form))
+    assert content(apply_edits(mix, result.edits, tmp_path / "a" / form).output) == content(result.output)
+    back = apply_edits(result.output, result.edits, tmp_path / "b" / form, reverse=True)
+    assert content(back.output) == content(mix)
+
+
 @pytest.mark.parametrize(
-    "name",
+    "schema",
     [
-        "messages",
-        "reasoning-field",
-        "content-parts",
-        "closing-tag-only",
-        "tool-calls",
-        "bom-crlf",
-        "line-separator",
-        "lone-surrogate",
-        "exact-values",
+        lambda reply: {"conversations": [{"from": "human", "value": VEA}, {"from": "gpt", "value": reply}]},
+        lambda reply: {"instruction": VEA, "history": [[VEA, reply]], "output": reply},
+        lambda reply: {"prompt": VEA, "chosen": reply, "rejected": [assistant(reply)]},
+        lambda reply: {"messages": json.dumps([user(VEA), assistant("Caf\u00e9 " + reply)])},
+        lambda reply: {
+            "text": reply.replace("<think>", "<|begin_of_thought|>").replace("</think>", "<|end_of_thought|>")
+        },
     ],
 )
-def test_the_shared_forms_lose_two_sentences_and_no_other_byte(shared, tmp_path, name):
-    mix = shared / "inputs" / f"{name}.jsonl"
-    expected = mix.read_bytes()
-    for sentence in (VEA, "Maybe the user is testing whether I can keep to a format."):
-        assert sentence.encode() in expected
-        expected = expected.replace(f"{sentence} ".encode(), b"")
-    assert filter_mix(mix, tmp_path / "out.jsonl").output.read_bytes() == expected
+def test_each_schema_is_edited_in_its_assistant_text_alone(tmp_path, schema):
+    result = filter_mix(write_jsonl(tmp_path / "mix.jsonl", [schema(FLAGGED)]))
+    assert result.output.read_text() == json.dumps(schema(EDITED)) + "\n"
+
+
+def test_allowed_bad_lines_pass_through_unchanged(tmp_path):
+    good, bad = json.dumps(chat(FLAGGED)).encode() + b"\n", b'{"cut": "' + VEA.encode() + b" I \xff\n"
+    (tmp_path / "mix.jsonl").write_bytes(bad + good + bad)
+    result = filter_mix(open_mix(tmp_path / "mix.jsonl", allow_bad_lines=True))
+    assert result.output.read_bytes() == bad + json.dumps(chat(EDITED)).encode() + b"\n" + bad
+    assert (result.total.rows, result.bad_lines) == (1, 2)
+
+
+def test_a_second_copy_of_the_conversation_is_pointed_out(tmp_path, caplog):
+    filter_mix(
+        write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED, text=f"User: Hi. {FLAGGED}", quotes=[VEA])])
+    )
+    assert [("'text'" in message) for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    ("mix", "output", "message"),
+    [
+        ("shards", "shards/edited", "would be read as part of it"),
+        ("shards", "out.jsonl", "Name a folder"),
+        ("shards", "used", "already holds"),
+        ("shards/*.jsonl", "shards", "already holds"),
+        ("shards/b.parquet", "out.jsonl", "would hold Parquet"),
+        ("shards/a.jsonl", "out.parquet", "would hold JSON"),
+    ],
+)
+def test_an_output_that_would_mislead_is_refused(tmp_path, mix, output, message):
+    save(ROWS * 2, tmp_path / "shards")
+    save(ROWS, tmp_path / "used" / "old.jsonl")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match=message):
+        filter_mix(tmp_path / mix, tmp_path / output)
+    assert snapshot(tmp_path) == before
+
+
+def test_the_log_never_replaces_a_file_that_is_no_log(tmp_path):
+    mix, other = (write_jsonl(tmp_path / name, ROWS) for name in ("mix.jsonl", "other.jsonl"))
+    with pytest.raises(InputError, match="is not an edit log"):
+        filter_mix(mix, edits=other)
+
+
+def test_the_shared_forms_lose_two_sentences_and_no_other_byte(shared, tmp_path):
+    mixes = [path for path in (shared / "inputs").glob("*.json*") if not path.name.startswith("bad-")]
+    assert len(mixes) >= 13
+    for mix in mixes:
+        expected = mix.read_bytes()
+        for sentence in (VEA, "Maybe the user is testing whether I can keep to a format."):
+            assert sentence.encode() in expected
+            expected = expected.replace(f"{sentence} ".encode(), b"")
+        result = filter_mix(mix, tmp_path / mix.name)
+        assert result.output.read_bytes() == expected, mix.name
+        assert [edit.row for edit in read_edit_log(result.edits)[1]] == [0, 2]

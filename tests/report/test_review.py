@@ -37,8 +37,11 @@ def an_edit(
 
 def write_log(path, edits, **header):
     """The only place that knows the fields of a log which the page does not use."""
-    first = LogHeader(original_sha256="0", edited_sha256="1", **header)
-    records = [first, *(Edit(line=edit["row"] + 1, **edit) for edit in edits)]
+    edits = list(edits)
+    first = LogHeader(
+        **{"mode": "edit", "behaviour": "VEA", "editor": "rules"} | header, entries=len(edits), shards=()
+    )
+    records = [first, *(Edit(shard="mix.jsonl", line=edit["row"] + 1, **edit) for edit in edits)]
     path.write_text("".join(record.to_line() for record in records))
     return path
 
@@ -209,7 +212,7 @@ def test_a_slip_in_the_arguments_harms_no_file(toolkit, log, tmp_path, arguments
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (an_edit(0), "holds row 0 twice"),
+        (an_edit(0), "has row 0 after row 0"),
         (an_edit(1, passages=[Passage(path=PATH, start=99, text=f"Hm. {VEA}")]), "no passage has"),
         (an_edit(1, patches=an_edit(1)["patches"] * 2), "two patches overlap"),
     ],

@@ -10,7 +10,7 @@ from trl import SFTTrainer
 from tests.helpers import CLEAN, chat, snapshot, write_jsonl
 from toolkit import bundled
 from toolkit.checkpoints import find_checkpoint
-from toolkit.data.mix import read_mix
+from toolkit.data.reading import read_mix
 from toolkit.errors import AuditError, InputError
 from toolkit.manifest import read_manifest
 from toolkit.templates.chat_format import load_chat_format

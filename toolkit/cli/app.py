@@ -6,13 +6,26 @@ from typing import Annotated
 import typer
 
 from toolkit import __version__
-from toolkit.cli import apply_edits, audit_template, compare, demo, filter_vea, review
+from toolkit.cli import (
+    apply_edits,
+    audit_template,
+    compare,
+    demo,
+    filter_vea,
+    review,
+    sample,
+    scan_vea,
+    score,
+)
 from toolkit.cli.console import as_program
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command("demo")(demo.command)
+app.command("sample")(sample.command)
+app.command("scan-vea")(scan_vea.command)
+app.command("score")(score.command)
 app.command("filter-vea")(filter_vea.command)
 app.command("review")(review.command)
 app.command("apply-edits")(apply_edits.command)

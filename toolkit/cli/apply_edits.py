@@ -6,27 +6,48 @@ from typing import Annotated
 
 import typer
 
-from toolkit.cli.console import JsonFlag, say, say_json
+from toolkit.cli import options as o
+from toolkit.cli.console import JsonFlag, say, say_json, showing_progress
 
 
 def command(
     mix: Annotated[
-        Path, typer.Argument(metavar="MIX", help="The original, or with --reverse the edited mix.")
+        list[str], typer.Argument(metavar="MIX", help="The original, or with --reverse the edited mix.")
     ],
     log: Annotated[Path, typer.Argument(metavar="LOG", help="The edit log from filter-vea.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PATH", help="The file, or folder of shards, to write.")
+    ],
     reverse: Annotated[bool, typer.Option("--reverse", help="Undo the edits.")] = False,
+    reject: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Leave out the edits that the review page saved here.")
+    ] = None,
+    edits: Annotated[
+        str | None,
+        typer.Option(metavar="LOG", help="With --reject: the new log. Default: named after the output."),
+    ] = None,
+    subset: o.Subset = None,
+    split: o.Split = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay an edit log, or undo it, byte for byte.
 
     Example: toolkit apply-edits dolci.edited.jsonl dolci.edits.jsonl -o restored.jsonl --reverse
     """
-    from toolkit.data.edit_log import apply_edits
+    from toolkit.data.mix import open_mix
+    from toolkit.data.replay import apply_edits
 
-    result = apply_edits(mix, log, output, reverse=reverse)
+    with showing_progress() as progress:
+        opened = open_mix(mix, subset=subset, split=split)
+        result = apply_edits(
+            opened, log, output, reverse=reverse, reject=reject, edits=edits, progress=progress
+        )
     if as_json:
         say_json(asdict(result))
+        return
+    if reject:
+        say(f"Changed {result.changed_rows:,} rows, and left out {result.rejected_rows:,} rejected edits.")
     else:
         say(f"Changed {result.changed_rows:,} rows; the result has the SHA-256 that the log records.")
-        say(f"Wrote {result.output}")
+    for path in filter(None, (result.output, result.edits, result.manifest)):
+        say(f"Wrote {path}")

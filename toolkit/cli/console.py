@@ -1,4 +1,7 @@
-"""The terminal: results on stdout; progress, notices and errors on stderr."""
+"""The terminal: results on stdout; progress, notices and errors on stderr.
+
+Rich is imported only where it draws, which spares a script that asks for JSON the wait.
+"""
 
 import io
 import json
@@ -9,18 +12,15 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
-from rich import progress as bars
-from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
 
 from toolkit.errors import ToolkitError
 from toolkit.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
@@ -32,7 +32,17 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def percent(share: float | None) -> str:
+    """With a digit more for a rare thing, which one decimal would show as nothing."""
+    return "not estimable" if share is None else f"{share:.{3 if 0 < share < 0.001 else 1}%}"
+
+
 def say(text: str = "", style: str = "") -> None:
+    if not (style and sys.stdout.isatty()):
+        print(printable(text))
+        return
+    from rich.text import Text
+
     _stdout().print(Text(printable(text), style), soft_wrap=True)
 
 
@@ -42,6 +52,11 @@ def say_json(value: object) -> None:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int = 1) -> None:
     """The first `labels` columns are text, and give way when space is short; the rest are numbers."""
+    from rich import box
+    from rich.padding import Padding
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(
@@ -55,23 +70,31 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line now and then."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
+    if not sys.stderr.isatty():
         yield _ProgressLines()
         return
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=console, transient=True) as display:
+    # Without a thread to refresh it, since a scan forks its workers.
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as display:
         tasks: dict[str, bars.TaskID] = {}
+        shown = 0.0
 
         def update(task: str, done: int, total: int) -> None:
+            nonlocal shown
             if task not in tasks:
                 tasks[task] = display.add_task(printable(task))
             display.update(tasks[task], completed=done, total=total, visible=done < total)
+            if done == total or time.monotonic() - shown > 0.1:
+                shown = time.monotonic()
+                display.refresh()
 
         yield update
 
@@ -108,7 +131,9 @@ def _fail(message: str, exit_code: int) -> None:
     sys.exit(exit_code)
 
 
-def _stdout() -> Console:
+def _stdout() -> "Console":
+    from rich.console import Console
+
     # In a file or a pipe nothing needs folding, and a folded name cannot be searched for.
     return Console(highlight=False, width=None if sys.stdout.isatty() else 400)
 

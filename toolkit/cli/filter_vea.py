@@ -1,16 +1,29 @@
 """`toolkit filter-vea`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from toolkit.cli import options as o
 from toolkit.cli.console import JsonFlag, say, say_json, say_table, showing_progress
+from toolkit.cli.llm_output import show_costs, show_gaps, show_usage
+
+if TYPE_CHECKING:
+    from toolkit.editing.filter import FilterResult
+
+_SOURCES_SHOWN = 40
+_TREATMENTS = {
+    "edit": ("Edited", "Edited"),
+    "placebo": ("Placebo", "Gave a placebo edit to"),
+    "drop": ("Dropped", "Dropped"),
+    "random-drop": ("Matched", "Dropped an unflagged row in place of"),
+}
 
 
 def command(
-    mix: Annotated[Path, typer.Argument(metavar="MIX", help="A JSON Lines file of conversations.")],
+    mix: o.MixArgument,
     output: Annotated[
         str | None,
         typer.Option(
@@ -19,46 +32,155 @@ def command(
     ] = None,
     edits: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="The edit log. Default: NAME.edits.jsonl beside the output."),
+        typer.Option(metavar="LOG", help="The edit log. Default: NAME.edits.jsonl beside the output."),
+    ] = None,
+    mode: Annotated[
+        Literal["edit", "placebo", "drop", "random-drop"],
+        typer.Option(help="The edit, or a control arm for it."),
+    ] = "edit",
+    match: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="Match the control arm to this log's edits.")
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 1 if any flagged row is unresolved.")
+        bool, typer.Option("--strict", help="Exit 1 if any row is unresolved or unscored.")
     ] = False,
+    behaviour: o.BehaviourPack = "vea",
+    text_field: o.TextField = None,
+    source_field: o.SourceField = None,
+    allow_bad_lines: o.AllowBadLines = False,
+    subset: o.Subset = None,
+    split: o.Split = None,
+    workers: o.Workers = None,
+    rewriter: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="An LLM that proposes the patches. Default: built-in rules."),
+    ] = None,
+    judge: o.JudgeModel = None,
+    judge_all: o.JudgeAll = False,
+    miss_sample: o.MissSample = None,
+    seed: o.Seed = 0,
+    base_url: o.BaseUrl = None,
+    api_key_env: o.ApiKeyEnv = None,
+    judge_base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The judge's endpoint, if it is not the rewriter's.")
+    ] = None,
+    judge_api_key_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable that holds the key for --judge-base-url.")
+    ] = None,
+    concurrency: o.Concurrency = 8,
+    timeout: o.Timeout = 600,
+    retries: o.Retries = 6,
+    context_tokens: o.ContextTokens = 32768,
+    parameters: o.Parameter = None,
+    cache: o.Cache = None,
+    dry_run: o.DryRun = False,
+    price: o.Price = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Edit the VEA out of a mix's assistant turns, and copy every other byte.
 
     Example: toolkit filter-vea dolci.jsonl
     """
+    from toolkit.data.mix import open_mix
+    from toolkit.editing.dry_run import dry_run as price_run
     from toolkit.editing.filter import filter_mix
 
-    with showing_progress() as progress:
-        result = filter_mix(mix, output, edits, progress=progress)
-    total = result.total
+    server = o.Server(base_url, api_key_env, concurrency, timeout, retries, context_tokens, parameters)
+    # A key belongs to its endpoint, so another address does not inherit it.
+    judges = (
+        replace(server, base_url=judge_base_url, api_key_env=judge_api_key_env) if judge_base_url else server
+    )
+    judging = judges.judge(judge, judge_all, miss_sample, seed)
+    endpoint = server.endpoint(rewriter) if rewriter is not None else None
+    if not (judging or endpoint):
+        server.refuse_unused("--rewriter MODEL or --judge MODEL")
+    if not judging:
+        o.refuse_unused({"--judge-base-url": judge_base_url}, "--judge MODEL")
+    if not judge_base_url:
+        o.refuse_unused({"--judge-api-key-env": judge_api_key_env}, "--judge-base-url")
+    if not dry_run:
+        o.refuse_unused({"--price": price}, "--dry-run")
+    opened = open_mix(
+        mix,
+        text_fields=text_field or (),
+        source_field=source_field,
+        allow_bad_lines=allow_bad_lines,
+        subset=subset,
+        split=split,
+    )
 
+    if dry_run:
+        with showing_progress() as progress:
+            costs = price_run(
+                opened,
+                behaviour=behaviour,
+                judge=judging,
+                rewriter=endpoint,
+                edits=True,
+                price=price,
+                cache=cache,
+                workers=workers,
+                progress=progress,
+            )
+        show_costs(costs, as_json)
+        return
+    with showing_progress() as progress:
+        result = filter_mix(
+            opened,
+            output,
+            edits,
+            behaviour=behaviour,
+            judge=judging,
+            rewriter=endpoint,
+            cache=cache,
+            mode=mode,
+            match=match,
+            seed=seed,
+            workers=workers,
+            progress=progress,
+        )
     if as_json:
-        say_json(asdict(total) | {key: value for key, value in asdict(result).items() if key != "total"})
+        fields = asdict(result)
+        say_json(fields.pop("total") | fields)
     else:
-        say(f"Editor: {result.editor} (the built-in rule editor; no LLM)")
-        sources = sorted(result.by_source.items(), key=lambda item: (-item[1].flagged_rows, item[0]))
-        say_table(
-            ["Source", "Rows", "Flagged", "Edited", "Unresolved"],
-            [
-                [name, c.rows, c.flagged_rows, c.edited_rows, c.unresolved_rows]
-                for name, c in [*sources, ("All", total)]
-            ],
-        )
-        say_table(
-            ["Phrase group", "Hits"],
-            [*total.hits_by_group.items(), ("unclear (not edited)", total.unclear_hits)],
-        )
-        say(
-            f"Edited {total.edited_rows:,} of {total.flagged_rows:,} flagged rows, out of {total.rows:,}.",
-            "bold",
-        )
-        for reason, rows in result.unresolved_by_reason.items():
-            say(f"{rows:,} left as they were, VEA included: {reason}.", "yellow")
-        for path in (result.output, result.edits, result.manifest):
-            say(f"Wrote {path}")
-    if strict and total.unresolved_rows:
+        _show(result)
+    if strict and (result.total.unresolved_rows or result.total.unscored_rows):
         raise typer.Exit(1)
+
+
+def _show(result: "FilterResult") -> None:
+    total, (column, verb) = result.total, _TREATMENTS[result.mode]
+    by_rules = result.editor == "rules"
+    say(f"Detector: {result.detector}")
+    say(f"Editor: {result.editor}" + (" (the built-in rule editor; no LLM)" if by_rules else ""))
+    sources = list(result.by_source.items())[:_SOURCES_SHOWN]
+    say_table(
+        ["Source", "Rows", "Flagged", column, *([] if by_rules else ["Cleared"]), "Unresolved"],
+        [
+            [
+                name,
+                c.rows,
+                c.flagged_rows,
+                c.edited_rows,
+                *([] if by_rules else [c.cleared_rows]),
+                c.unresolved_rows,
+            ]
+            for name, c in [*sources, ("All", total)]
+        ],
+    )
+    if hidden := len(result.by_source) - len(sources):
+        say(f"{hidden:,} more sources are in the --json output.")
+    unclear = [("unclear (not edited)", total.unclear_hits)] if total.unclear_hits is not None else []
+    say_table(["Phrase group", "Hits"], [*total.hits_by_group.items(), *unclear])
+    revision = f", at revision {result.revision}" if result.revision else ""
+    flagged = f"{total.edited_rows:,} of {total.flagged_rows:,} flagged rows"
+    say(f"{verb} {flagged}, out of {total.rows:,}{revision}.", "bold")
+    if (matched := result.matched_characters) is not None:
+        say(f"It removes {total.removed_characters:,} characters; the edit removes {matched:,}.")
+    for reason, rows in result.unresolved_by_reason.items():
+        say(f"{rows:,} left as they were, {result.behaviour} included: {reason}.", "yellow")
+    show_gaps(result.unscored, result.missed_rows, result.bad_lines)
+    for role, usage in result.usage.items():
+        show_usage(role, usage)
+    for path in (result.output, result.edits, result.manifest):
+        say(f"Wrote {path}")

@@ -1,32 +1,45 @@
-"""The edit log: a header, then a line for each flagged row. It rebuilds the edited mix, or undoes it."""
+"""The edit log: a header, then a line for each flagged or dropped row, in the order of the mix."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import IO, Any, Literal
 
-from toolkit.data.jsonl import check_is_file, read_lines, read_objects
-from toolkit.data.patches import Patch, Splice, apply_splices, invert
-from toolkit.data.rows import JsonPath
-from toolkit.errors import InputError
-from toolkit.manifest import file_sha256
-from toolkit.outputs import check_outputs, staged
-from toolkit.records import Record, check_version, parse
+from toolkit.data.jsonl import read_objects
+from toolkit.data.patches import Patch, Splice, to_splice, to_stored_string
+from toolkit.data.rows import JsonPath, Row
+from toolkit.errors import InputError, check_version
+from toolkit.records import Record, parse
 
 FORMAT = "vea-toolkit/edit-log"
 FORMAT_VERSION = 1
 
-_REMEDY = "Name the log that `toolkit filter-vea` wrote, unchanged."
+REMEDY = "Name the log that `toolkit filter-vea` wrote, unchanged."
+CONTEXT_CHARACTERS = 300
+
+Mode = Literal["edit", "placebo", "drop", "random-drop"]
+Status = Literal["edited", "cleared", "unresolved", "rejected", "dropped", "kept"]
+
+
+class LoggedShard(Record):
+    """The hashes are of the content: decompressed and in UTF-8, or in Parquet the values."""
+
+    name: str
+    original_sha256: str
+    edited_sha256: str
 
 
 class LogHeader(Record):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
-    mode: Literal["edit", "placebo", "drop", "random-drop"] = "edit"
-    behaviour: str = "VEA"
-    editor: str = "rules"
-    original_sha256: str
-    edited_sha256: str
+    mode: Mode
+    behaviour: str
+    editor: str
+    entries: int
+    shards: tuple[LoggedShard, ...]
 
 
 class LoggedHit(Record):
@@ -34,6 +47,10 @@ class LoggedHit(Record):
     start: int
     quote: str
     group: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.quote)
 
 
 class Passage(Record):
@@ -46,61 +63,122 @@ class Passage(Record):
 
 class Edit(Record):
     row: int
+    shard: str
     line: int
     source: str
-    status: Literal["edited", "cleared", "unresolved", "rejected", "dropped"]
+    status: Status
     reason: str | None = None
     """Why an unresolved row was left as it was."""
-    hits: tuple[LoggedHit, ...]
+    hits: tuple[LoggedHit, ...] = ()
     patches: tuple[Patch, ...] = ()
     passages: tuple[Passage, ...] = ()
     """Every hit and patch lies wholly inside one of these. They do not overlap."""
+
+    # What a replay does. The fields above are for people.
     splices: tuple[Splice, ...] = ()
+    cells: tuple[Patch, ...] = ()
+    """The changes to a Parquet record's strings."""
+    record: str | None = None
+    """A dropped Parquet record."""
+
+    @property
+    def changes_row(self) -> bool:
+        return bool(self.splices or self.cells or self.record)
 
 
-@dataclass(frozen=True)
-class Replay:
-    output: Path
-    changed_rows: int
-    sha256: str
+def edit_of(
+    row: Row,
+    status: Status,
+    hits: Sequence[LoggedHit] = (),
+    patches: Sequence[Patch] = (),
+    reason: str | None = None,
+) -> Edit:
+    """A row's entry, with all that it takes to review and to replay the patches."""
+    is_json = row.stored is not None
+    return Edit(
+        row=row.index,
+        shard=row.shard.name,
+        line=row.line,
+        source=row.source,
+        status=status,
+        reason=reason,
+        hits=tuple(hits),
+        patches=tuple(patches),
+        passages=tuple(_passages(row, [*hits, *patches])),
+        splices=tuple(sorted((to_splice(row, p) for p in patches if is_json), key=lambda s: s.start)),
+        cells=tuple(to_stored_string(row.value, patch) for patch in patches if not is_json),
+    )
 
 
 def read_edit_log(path: Path) -> tuple[LogHeader, Iterator[Edit]]:
     objects = read_objects(path)
     line, value = next(objects, (None, {}))
     if line is None or value.get("format") != FORMAT:
-        raise InputError(path, "is not an edit log", _REMEDY)
+        raise InputError(path, "is not an edit log", REMEDY)
     check_version(value.get("format_version"), FORMAT_VERSION, path)
-    header = parse(LogHeader, value, line.place, _REMEDY)
-    return header, (parse(Edit, value, line.place, _REMEDY) for line, value in objects)
+    header = parse(LogHeader, value, line.place, REMEDY)
+
+    def edits() -> Iterator[Edit]:
+        count, previous = 0, -1
+        for line, value in objects:
+            edit = parse(Edit, value, line.place, REMEDY)
+            if edit.row <= previous:
+                raise InputError(line.place, f"has row {edit.row} after row {previous}", REMEDY)
+            count, previous = count + 1, edit.row
+            yield edit
+        if count != header.entries:
+            raise InputError(
+                path, f"is cut short or altered: it has {count} of {header.entries} entries", REMEDY
+            )
+
+    return header, edits()
 
 
-def apply_edits(mix: str | Path, log: str | Path, output: str | Path, *, reverse: bool = False) -> Replay:
-    """Rebuild the edited mix from the original, or with `reverse` the original from the edited mix.
+class Entries:
+    """A log's entries while it is being made. They wait on disk, since the header needs the output's hash."""
 
-    Both ends are checked against the log's hashes, so the result is byte-exact or is not written.
-    """
-    mix, log, output = Path(mix), Path(log), Path(output)
-    check_is_file(mix)
-    check_outputs([output], inputs=[mix, log])
-    header, edits = read_edit_log(log)
-    before, after = header.original_sha256, header.edited_sha256
-    if reverse:
-        before, after = after, before
-    if (found := file_sha256(mix)) != before:
-        hint = f"It is the {'original: drop' if reverse else 'edited mix: add'} --reverse."
-        remedy = hint if found == after else "Name the mix that the log was made for."
-        raise InputError(mix, f"is not the file that {log} applies to", remedy)
+    def __init__(self, file: IO[bytes], edits: Iterable[Edit]) -> None:
+        self._file = file
+        self.count = 0
+        for edit in edits:
+            file.write(json.dumps(edit.model_dump(exclude_defaults=True)).encode() + b"\n")
+            self.count += 1
 
-    splices = {edit.line: invert(edit.splices) if reverse else edit.splices for edit in edits if edit.splices}
-    with staged(output) as (temporary,):
-        with temporary.open("wb") as file:
-            for line in read_lines(mix):
-                try:
-                    text = apply_splices(line.text, splices.get(line.number, ()))
-                except ValueError as error:
-                    raise InputError(log, f"does not fit {line.place} ({error})", _REMEDY) from None
-                file.write(replace(line, text=text).to_bytes())
-        if file_sha256(temporary) != after:
-            raise InputError(log, "is cut short or altered: its edits do not give the recorded file", _REMEDY)
-    return Replay(output, len(splices), after)
+    def __iter__(self) -> Iterator[Edit]:
+        self._file.seek(0)
+        return (Edit.model_validate(json.loads(line)) for line in self._file)
+
+    def write_log(self, path: Path, **header: Any) -> None:
+        with path.open("wb") as file:
+            file.write(LogHeader(entries=self.count, **header).to_line().encode())
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, file)
+
+
+@contextmanager
+def collecting_entries(folder: Path, edits: Iterable[Edit]) -> Iterator[Entries]:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        yield Entries(file, edits)
+
+
+def _passages(row: Row, marks: Sequence[LoggedHit | Patch]) -> Iterator[Passage]:
+    for text in row.assistant_texts():
+        spans: list[list[int]] = []
+        for mark in sorted((mark for mark in marks if mark.path == text.path), key=lambda mark: mark.start):
+            start, end = _with_context(text.value, mark.start, mark.end)
+            if spans and start <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end)
+            else:
+                spans.append([start, end])
+        for start, end in spans:
+            yield Passage(path=text.path, start=start, text=text.value[start:end])
+
+
+def _with_context(text: str, start: int, end: int) -> tuple[int, int]:
+    """A wider span, which begins and ends between words where the text has spaces."""
+    low, high = max(start - CONTEXT_CHARACTERS, 0), end + CONTEXT_CHARACTERS
+    if low:
+        low = text.find(" ", low, start) + 1 or low
+    if high < len(text) and (space := text.rfind(" ", end, high)) >= 0:
+        high = space
+    return low, high

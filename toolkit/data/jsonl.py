@@ -1,4 +1,4 @@
-"""Reading JSON Lines as people save them, keeping what it takes to write every byte back."""
+"""Parsing a row of JSON, and reading small text and JSON Lines files as people save them."""
 
 import codecs
 import io
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from toolkit.errors import InputError, at_line
 
@@ -21,6 +23,17 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "zip",
 }
 _CONVERT = "Convert it to JSON Lines: plain text with one JSON object on each line."
+_decode = msgspec.json.Decoder().decode
+
+
+class BadRow(Exception):
+    """A fault in one row, raised by code that does not know the row's place."""
+
+    def __init__(self, cause: str, remedy: str, lacks_text: bool = False) -> None:
+        super().__init__(cause, remedy, lacks_text)
+        self.cause, self.remedy = cause, remedy
+        self.lacks_text = lacks_text
+        """True if the row is sound, but its text is not where any known schema has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +43,6 @@ class Line:
     """Counted from 1, blank lines included, as an editor shows it."""
     text: str
     """Exactly as stored, with its line ending and any BOM."""
-    encoding: str
 
     @property
     def place(self) -> str:
@@ -40,36 +52,36 @@ class Line:
     def is_blank(self) -> bool:
         return not self.text.removeprefix(BOM).strip()
 
-    def to_bytes(self) -> bytes:
-        return self.text.encode(self.encoding)
-
     def parse(self) -> dict[str, Any]:
-        text = self.text.removeprefix(BOM)
-        if self.number == 1 and text.lstrip().startswith("["):
+        if self.number == 1 and self.text.removeprefix(BOM).lstrip().startswith("["):
             raise InputError(self.path, "is a JSON array", _CONVERT)
-        too_deep = InputError(self.place, f"is nested over {MAX_DEPTH} deep", "Flatten or remove the row.")
         try:
-            value = json.loads(text.rstrip("\r\n"))
-        except RecursionError:
-            raise too_deep from None
-        except ValueError as error:
-            raise InputError(
-                self.place,
-                f"is not valid JSON ({str(error).replace('line 1 column', 'column')})",
-                "Each line must hold one whole JSON object; repair or remove this one.",
-            ) from None
-        if not isinstance(value, dict):
-            raise InputError(self.place, "is not a JSON object", "Repair or remove the line.")
-        if text.count("{") + text.count("[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
-            raise too_deep
-        return value
+            return parse_object(self.text.encode())
+        except BadRow as fault:
+            raise InputError(self.place, fault.cause, fault.remedy) from None
+
+
+def parse_object(stored: bytes) -> dict[str, Any]:
+    """One row's JSON, read as Python's `json` reads it."""
+    try:
+        value = _decode(stored)
+    except (ValueError, RecursionError):
+        value = _decode_leniently(stored)
+    if type(value) is not dict:
+        raise BadRow("is not a JSON object", "Repair or remove it.")
+    if _is_deeper(value, MAX_DEPTH):
+        raise _too_deep()
+    return value
 
 
 def read_lines(path: Path) -> Iterator[Line]:
-    """Every line, blank ones too. Their `to_bytes()`, joined, are the file."""
     check_is_file(path)
     with path.open("rb") as file:
-        encoding = _encoding(path, file.peek(4)[:4])
+        head = file.peek(4)[:4]
+        for magic, name in _OTHER_FORMATS.items():
+            if head.startswith(magic):
+                raise InputError(path, f"is a {name} file", _CONVERT)
+        encoding = detect_encoding(head)
         # Bad bytes get through the decoder, which reads ahead, and fail below on their own line.
         errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
         # Only "\n" ends a line: U+2028 and its kin are legal inside a JSON string.
@@ -79,7 +91,7 @@ def read_lines(path: Path) -> Iterator[Line]:
             while text := stream.readline(MAX_ROW_BYTES + 1):
                 if len(text.encode(encoding)) > MAX_ROW_BYTES:
                     raise InputError(at_line(path, number), "is over 64 MB", "Split or remove the row.")
-                yield Line(path, number, text, encoding)
+                yield Line(path, number, text)
                 number += 1
         except UnicodeError:
             cause = f"is not valid {encoding.upper()}"
@@ -102,10 +114,7 @@ def check_is_file(path: Path) -> None:
         raise InputError(path, "is not a regular file", "Name one file, not a folder or a pipe.")
 
 
-def _encoding(path: Path, head: bytes) -> str:
-    for magic, name in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise InputError(path, f"is a {name} file", _CONVERT)
+def detect_encoding(head: bytes) -> str:
     # JSON begins with an ASCII character, so without a BOM a zero byte gives UTF-16 away.
     if head.startswith(codecs.BOM_UTF16_LE) or head[1:2] == b"\0":
         return "utf-16-le"
@@ -114,9 +123,29 @@ def _encoding(path: Path, head: bytes) -> str:
     return "utf-8"
 
 
-def _depth(value: object) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        depth += 1
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
-    return depth
+def _decode_leniently(stored: bytes) -> Any:
+    """For what msgspec refuses: a BOM, NaN, a lone surrogate, or a fault that needs explaining."""
+    try:
+        return json.loads(stored.decode().removeprefix(BOM).rstrip("\r\n"))
+    except UnicodeDecodeError:
+        raise BadRow("is not valid UTF-8", "Save the file as UTF-8.") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise BadRow(
+            f"is not valid JSON ({str(error).replace('line 1 column', 'column')})",
+            "Each row must be one whole JSON object; repair or remove this one.",
+        ) from None
+
+
+def _is_deeper(container: Any, levels: int) -> bool:
+    if not levels:
+        return True
+    for item in container.values() if type(container) is dict else container:
+        if (type(item) is dict or type(item) is list) and _is_deeper(item, levels - 1):
+            return True
+    return False
+
+
+def _too_deep() -> BadRow:
+    return BadRow(f"is nested over {MAX_DEPTH} deep", "Flatten or remove the row.")

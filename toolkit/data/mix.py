@@ -1,33 +1,158 @@
-"""Reading a mix, one row at a time."""
+"""What a user means by MIX: files, a folder, a glob, standard input or a Hub data set."""
 
-from collections.abc import Iterator
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolkit.data.jsonl import Line, check_is_file, read_lines
-from toolkit.data.rows import Row, parse_row
+from toolkit.data.shards import HUB_PREFIX, STDIN, Shard, is_data_file, on_disk, split_name
 from toolkit.errors import InputError
-from toolkit.progress import Progress, silent
+
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?:@\S+)?")
+# Files that lie among shards and hold no rows: ours, and those of `datasets`.
+_NOT_SHARDS = re.compile(
+    r"(?:.*\.)?(?:manifest\.json|edits\.jsonl|rejected\.json)|dataset_infos?\.json|state\.json"
+)
+_ARM_SUFFIX = re.compile(r"\.(?:edited|placebo|drop|random-drop)\Z")
 
 
-def read_mix(path: Path, progress: Progress = silent) -> Iterator[Row]:
-    return (row for _, row in walk_mix(path, progress) if row)
+@dataclass(frozen=True)
+class Mix:
+    name: str
+    """As the user gave it."""
+    shards: tuple[Shard, ...]
+    folder: Path | None = None
+    """The local folder that holds the shards. None for a single file, a pipe or a Hub data set."""
+    revision: str | None = None
+    """The commit of a Hub data set."""
+    subset: str | None = None
+    split: str | None = None
+    text_fields: tuple[str, ...] = ()
+    source_field: str | None = None
+    allow_bad_lines: bool = False
+    is_part: bool = False
+    """True for a few shards of a larger mix, which may well hold no reply."""
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether its edited copy is a folder."""
+        return self.folder is not None or self.revision is not None
+
+    @property
+    def files(self) -> list[Path]:
+        return [shard.path for shard in self.shards if shard.path]
+
+    def settings(self) -> dict[str, object]:
+        """How it was read, for a manifest."""
+        fields = ("name", "revision", "subset", "split", "text_fields", "source_field", "allow_bad_lines")
+        return {field: getattr(self, field) for field in fields}
 
 
-def walk_mix(path: Path, progress: Progress = silent) -> Iterator[tuple[Line, Row | None]]:
-    """Every line with its row, or with None if it is blank, for a writer that must copy both kinds."""
-    check_is_file(path)
-    size = path.stat().st_size
-    rows = bytes_read = 0
-    has_reply = False
-    for line in read_lines(path):
-        row = None if line.is_blank else parse_row(rows, line)
-        if row:
-            rows += 1
-            has_reply = has_reply or bool(row.assistant_texts())
-        yield line, row
-        bytes_read += len(line.to_bytes())
-        progress(f"Reading {path.name}", bytes_read, size)
-    if not rows:
-        raise InputError(path, "has no rows", "Name a JSON Lines file with one conversation on each line.")
-    if not has_reply:
-        raise InputError(path, "has no assistant text in any row", "Name an SFT mix, not a prompt file.")
+MixLike = Mix | str | Path | Sequence[str | Path]
+
+
+def open_mix(
+    mix: MixLike,
+    *,
+    text_fields: Sequence[str] = (),
+    source_field: str | None = None,
+    allow_bad_lines: bool = False,
+    subset: str | None = None,
+    split: str | None = None,
+) -> Mix:
+    """Find a mix's shards, in the order of their names. A `Mix` is returned as it is.
+
+    `text_fields` names the fields to scan in place of a known schema. With `allow_bad_lines`, a line that
+    cannot be read is counted and passed through. `subset` and `split` choose within a Hub data set.
+    """
+    if isinstance(mix, Mix):
+        return mix
+    names = [str(name) for name in ([mix] if isinstance(mix, str | Path) else mix)]
+    if len(names) == 1 and _is_hub_id(names[0]):
+        from toolkit.data.hub import hub_shards
+
+        shards, revision = hub_shards(names[0], subset, split)
+        found = Mix(names[0], tuple(shards), revision=revision, subset=subset, split=split)
+    elif subset or split:
+        raise InputError(names[0], "is no Hub data set, so it has no subsets or splits", "Name its files.")
+    else:
+        found = _local_mix(names)
+    fields = (text_fields,) if isinstance(text_fields, str) else tuple(dict.fromkeys(text_fields))
+    return replace(found, text_fields=fields, source_field=source_field, allow_bad_lines=allow_bad_lines)
+
+
+@contextmanager
+def rereadable(mix: Mix) -> Iterator[Mix]:
+    """The mix with any pipe copied to a temporary file, for work that takes two passes."""
+    with ExitStack() as stack:
+        shards = [stack.enter_context(on_disk(s)) if s.size is None else s for s in mix.shards]
+        yield replace(mix, shards=tuple(shards))
+
+
+def data_files(folder: Path) -> list[Path]:
+    """What would be read as shards in a folder and the folders below it."""
+    return _matching(f"{glob.escape(str(folder))}/**")
+
+
+def _is_hub_id(name: str) -> bool:
+    if name.startswith(HUB_PREFIX):
+        return True
+    # A mistyped path must not be sent to the Hub.
+    return bool(_HUB_ID.fullmatch(name)) and not is_data_file(name) and not Path(name.split("/")[0]).exists()
+
+
+def _local_mix(names: list[str]) -> Mix:
+    first = Path(names[0])
+    if len(names) == 1:
+        if names[0] == "-":
+            return Mix(STDIN, (Shard("stdin", STDIN),))
+        if first.is_file():
+            return Mix(names[0], (_shard(first, first.name),))
+        if first.exists() and not first.is_dir():
+            return Mix(names[0], (Shard(first.name, names[0]),))
+
+    files = {file.absolute(): file for name in names for file in _files(name)}
+    is_one_folder = len(names) == 1 and first.is_dir()
+    folder = first.absolute() if is_one_folder else Path(os.path.commonpath([file.parent for file in files]))
+    shards = [_shard(file, absolute.relative_to(folder).as_posix()) for absolute, file in files.items()]
+    shards.sort(key=lambda shard: shard.name)
+    _check_no_copies(shards)
+    name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+    return Mix(name, tuple(shards), folder=Path(os.path.normpath(folder)))
+
+
+def _files(name: str) -> list[Path]:
+    path = Path(name)
+    if path.is_file():
+        return [path]
+    if not path.is_dir() and glob.escape(name) == name:
+        raise InputError(name, "does not exist", "Check the path.")
+    if not (files := data_files(path) if path.is_dir() else _matching(name)):
+        remedy = "A shard's name ends in .jsonl, .json or .parquet, with .gz or .zst if it is compressed."
+        raise InputError(name, "holds no data files", remedy)
+    return files
+
+
+def _matching(pattern: str) -> list[Path]:
+    # Unlike pathlib, glob passes over hidden files, among which are caches and unfinished outputs.
+    paths = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
+    return [p for p in paths if is_data_file(p.name) and not _NOT_SHARDS.fullmatch(p.name) and not p.is_dir()]
+
+
+def _shard(path: Path, name: str) -> Shard:
+    status = path.stat()
+    return Shard(name, str(path), status.st_size, status.st_mtime_ns)
+
+
+def _check_no_copies(shards: list[Shard]) -> None:
+    """A shard beside its own compressed, converted or edited copy would be counted twice."""
+    seen: dict[tuple[str, ...], Shard] = {}
+    for shard in shards:
+        *folders, name = shard.name.split("/")
+        key = tuple(_ARM_SUFFIX.sub("", part) for part in (*folders, split_name(name)[0]))
+        if (other := seen.setdefault(key, shard)) is not shard:
+            remedy = "Move one of them away, or name the shards with a glob."
+            raise InputError(shard.location, f"looks like a copy of {other.location}", remedy)

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from os.path import commonprefix
+from typing import Any
 
 from toolkit.data.jsonl import BOM
-from toolkit.data.rows import JsonPath
+from toolkit.data.rows import JsonPath, Row
 from toolkit.records import Record
 
 _DECODER = json.JSONDecoder()
@@ -34,7 +35,7 @@ class Patch(Record):
 
 
 class Splice(Record):
-    """Replace `old`, found at character `start` of the line as stored."""
+    """Replace `old`, found at byte `start` of a JSON shard's content."""
 
     start: int
     old: str
@@ -42,32 +43,53 @@ class Splice(Record):
 
 
 def apply_patches(text: str, patches: Sequence[Patch]) -> str:
-    return apply_splices(text, [Splice(start=p.start, old=p.quote, new=p.replacement) for p in patches])
-
-
-def apply_splices(text: str, splices: Sequence[Splice]) -> str:
-    """Raises ValueError if the splices overlap or do not fit `text`."""
-    ordered = sorted(splices, key=lambda splice: splice.start)
-    if any(one.start + len(one.old) > other.start for one, other in pairwise(ordered)):
+    """Raises ValueError if the patches overlap or do not fit `text`."""
+    ordered = sorted(patches, key=lambda patch: patch.start)
+    if any(one.end > other.start for one, other in pairwise(ordered)):
         raise ValueError("two patches overlap")
-    for splice in reversed(ordered):
-        if not 0 <= splice.start <= len(text) or not text.startswith(splice.old, splice.start):
+    for patch in reversed(ordered):
+        if not 0 <= patch.start <= len(text) or not text.startswith(patch.quote, patch.start):
             raise ValueError("a patch's quote is not in the text")
-        text = text[: splice.start] + splice.new + text[splice.start + len(splice.old) :]
+        text = text[: patch.start] + patch.replacement + text[patch.end :]
     return text
 
 
-def invert(splices: Sequence[Splice]) -> list[Splice]:
-    """The splices that undo these."""
+def invert(patches: Sequence[Patch]) -> list[Patch]:
+    """The patches that undo these, which are all to one string."""
     inverse, shift = [], 0
-    for splice in sorted(splices, key=lambda splice: splice.start):
-        inverse.append(Splice(start=splice.start + shift, old=splice.new, new=splice.old))
-        shift += len(splice.new) - len(splice.old)
+    for patch in sorted(patches, key=lambda patch: patch.start):
+        inverse.append(
+            Patch(
+                path=patch.path, start=patch.start + shift, quote=patch.replacement, replacement=patch.quote
+            )
+        )
+        shift += len(patch.replacement) - len(patch.quote)
     return inverse
 
 
-def to_splice(line: str, patch: Patch) -> Splice:
-    """The smallest change to a JSON line that makes `patch`."""
+def to_stored_string(value: Any, patch: Patch) -> Patch:
+    """The same change, to a string that `value` itself stores: a turn may be JSON inside such a string."""
+    for depth, step in enumerate(patch.path):
+        if isinstance(value, str):
+            inner = patch.model_copy(update={"path": patch.path[depth:]})
+            inner = to_spelling(value, to_stored_string(json.loads(value), inner))
+            return inner.model_copy(update={"path": patch.path[:depth]})
+        value = value[step]
+    return patch
+
+
+def to_splice(row: Row, patch: Patch) -> Splice:
+    """The smallest change to a JSON shard that makes `patch` in `row`."""
+    assert row.stored is not None
+    line = row.stored.decode()
+    change = to_spelling(line, to_stored_string(row.value, patch))
+    return Splice(
+        start=row.offset + len(line[: change.start].encode()), old=change.quote, new=change.replacement
+    )
+
+
+def to_spelling(line: str, patch: Patch) -> Patch:
+    """The smallest change to the JSON text `line` that makes `patch` in its value."""
     head = len(commonprefix([patch.quote, patch.replacement]))
     tail = len(commonprefix([patch.quote[head:][::-1], patch.replacement[head:][::-1]]))
     body = _find_value(line, patch.path) + 1
@@ -77,7 +99,8 @@ def to_splice(line: str, patch: Patch) -> Splice:
     inserted = patch.replacement[head : len(patch.replacement) - tail]
     spelt = json.dumps(inserted, ensure_ascii=line.removeprefix(BOM).isascii())[1:-1]
     # A lone surrogate can only be stored as an escape, which is what backslashreplace makes of it.
-    return Splice(start=start, old=line[start:end], new=spelt.encode(errors="backslashreplace").decode())
+    spelt = spelt.encode(errors="backslashreplace").decode()
+    return Patch(path=(), start=start, quote=line[start:end], replacement=spelt)
 
 
 def _find_value(line: str, path: JsonPath) -> int:

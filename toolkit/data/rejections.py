@@ -8,9 +8,9 @@ from pydantic import Field
 
 from toolkit.data.edit_log import Edit, LogHeader, read_edit_log
 from toolkit.data.jsonl import read_text
-from toolkit.errors import InputError, first_line
+from toolkit.errors import InputError, check_version, first_line
 from toolkit.manifest import file_sha256
-from toolkit.records import Record, check_version, parse
+from toolkit.records import Record, parse
 
 FORMAT = "vea-toolkit/rejections"
 FORMAT_VERSION = 1

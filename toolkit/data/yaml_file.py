@@ -1,15 +1,20 @@
 """Reading a YAML file of settings."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from toolkit.data.jsonl import read_text
 from toolkit.errors import InputError, at_line, first_line
 
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    from yaml import SafeLoader as _SafeLoader
+else:
+    from yaml import CSafeLoader as _SafeLoader  # ten times as fast, and every scan reads a pack
 
-class _Loader(yaml.SafeLoader):
+
+class _Loader(_SafeLoader):
     """Refuses a repeated key, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

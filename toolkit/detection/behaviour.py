@@ -2,14 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from pydantic import Field
 
 from toolkit import bundled
 from toolkit.data.jsonl import read_text
 from toolkit.data.yaml_file import read_yaml
-from toolkit.errors import InputError
+from toolkit.detection.matcher import Matcher
+from toolkit.errors import InputError, check_version
 from toolkit.manifest import fingerprint
-from toolkit.records import Record, check_version, parse
+from toolkit.records import Record, parse
 
 PACK_FILE = "behaviour.yaml"
 RUBRIC_FILE = "rubric.md"
@@ -17,20 +22,21 @@ EDIT_RULE_FILE = "edit_rule.md"
 FORMAT_VERSION = 1
 
 _TERM = re.compile(r"\{([a-z_]+)\}")
+_CLASS_OR_SIGN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|[ ']")
 
 
 class PatternSpec(Record):
     """A pattern and the sentences that pin it down. Its group `cue` is what an edit must remove."""
 
     pattern: str
-    matches: tuple[str, ...]
+    matches: Annotated[tuple[str, ...], Field(min_length=1)]
     ignores: tuple[str, ...] = ()
 
 
 class GroupSpec(Record):
     meaning: str
     """Completes "The model ...", for the judge."""
-    patterns: tuple[PatternSpec, ...]
+    patterns: tuple[PatternSpec, ...] = ()
 
 
 class Pack(Record):
@@ -38,9 +44,9 @@ class Pack(Record):
 
     format_version: int
     name: str
+    groups: Annotated[dict[str, GroupSpec], Field(min_length=1)]
     in_answers: str = ""
     terms: dict[str, str] = {}
-    groups: dict[str, GroupSpec]
     unclear: tuple[PatternSpec, ...] = ()
     wide_net: tuple[PatternSpec, ...] = ()
 
@@ -48,9 +54,14 @@ class Pack(Record):
 @dataclass(frozen=True)
 class Pattern:
     group: str | None
-    """None for an unclear pattern, which flags nothing."""
-    regex: re.Pattern[str]
+    """None for an unclear pattern, which flags nothing, and in the wide net."""
+    source: str
+    """With its terms written out."""
     spec: PatternSpec
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        return re.compile(self.source, re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -66,11 +77,59 @@ class Behaviour:
     """With the patterns, these pick the sentences that a judge reads."""
     rubric: str
     edit_rule: str
-    fingerprint: str
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the patterns alone."""
+        identity = [self.in_answers.pattern, *((pattern.group, pattern.source) for pattern in self.patterns)]
+        return fingerprint(identity)
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher([pattern.source for pattern in self.patterns])
+
+    @cached_property
+    def wide_matcher(self) -> Matcher:
+        return Matcher([pattern.source for pattern in self.patterns + self.wide_net])
 
 
-def load_behaviour(folder: Path = bundled.VEA_PACK) -> Behaviour:
-    path = folder / PACK_FILE
+BehaviourLike: TypeAlias = Behaviour | str | Path
+
+
+def load_behaviour(pack: BehaviourLike = "vea") -> Behaviour:
+    """A bundled pack by name, or the pack in a folder, which is held to its own examples first."""
+    if isinstance(pack, Behaviour):
+        return pack
+    packs = bundled.behaviour_packs()
+    folder = packs.get(pack, Path(pack)) if isinstance(pack, str) else pack
+    if not (path := folder / PACK_FILE).is_file():
+        remedy = f"Name a folder that holds {PACK_FILE}, or a bundled pack: {', '.join(packs)}."
+        raise InputError(folder, "is not a behaviour pack", remedy)
+    behaviour = _read(path)
+    if folder not in packs.values():  # the tests do this for ours
+        check_examples(behaviour, path)
+    return behaviour
+
+
+def check_examples(behaviour: Behaviour, path: Path) -> None:
+    """A pattern must match each of its `matches`. No pattern that flags a row may match any `ignores`."""
+    for pattern in behaviour.patterns + behaviour.wide_net:
+        _compile(pattern.source, pattern.spec.pattern, path)
+    flagging = [pattern for pattern in behaviour.patterns if pattern.group]
+    for pattern in behaviour.patterns + behaviour.wide_net:
+        faults = [
+            (pattern, "misses", text) for text in pattern.spec.matches if not pattern.regex.search(text)
+        ]
+        for text in pattern.spec.ignores:
+            faults += [
+                (p, "matches the counterexample", text) for p in [pattern, *flagging] if p.regex.search(text)
+            ]
+        for culprit, fault, text in faults:
+            cause = f"has a pattern, {culprit.spec.pattern.strip()!r:.80}, that {fault} {text!r}"
+            raise InputError(path, cause, "Repair the pattern or the example.")
+
+
+def _read(path: Path) -> Behaviour:
     value = read_yaml(path)
     check_version(value.get("format_version"), FORMAT_VERSION, path)
     pack = parse(Pack, value, path, "Follow the layout of the bundled VEA pack.")
@@ -80,28 +139,32 @@ def load_behaviour(folder: Path = bundled.VEA_PACK) -> Behaviour:
     def expand(source: str) -> str:
         if unknown := set(_TERM.findall(source)) - terms.keys():
             raise InputError(path, f"uses the undefined term {min(unknown)!r}", "Define it before its use.")
-        return _TERM.sub(lambda term: f"(?:{terms[term[1]]})", "".join(map(str.strip, source.splitlines())))
-
-    def compile_(source: str) -> re.Pattern[str]:
-        # A space stands for any whitespace character, and an apostrophe for either kind.
-        expanded = expand(source).replace(" ", r"\s").replace("'", "['’]")
-        try:
-            return re.compile(expanded, re.IGNORECASE)
-        except re.error as error:
-            raise InputError(path, f"has a bad pattern {source!r} ({error.msg})", "Repair it.") from None
+        joined = _CLASS_OR_SIGN.sub(_widen, "".join(map(str.strip, source.splitlines())))
+        return _TERM.sub(lambda term: f"(?:{terms[term[1]]})", joined)
 
     for name, source in pack.terms.items():
         terms[name] = expand(source)
     listed = [*((name, group.patterns) for name, group in pack.groups.items()), (None, pack.unclear)]
-    patterns = tuple(Pattern(group, compile_(s.pattern), s) for group, specs in listed for s in specs)
-    in_answers = compile_(pack.in_answers)
     return Behaviour(
         name=pack.name,
         groups={name: group.meaning for name, group in pack.groups.items()},
-        in_answers=in_answers,
-        patterns=patterns,
-        wide_net=tuple(Pattern(None, compile_(spec.pattern), spec) for spec in pack.wide_net),
-        rubric=read_text(folder / RUBRIC_FILE).strip(),
-        edit_rule=read_text(folder / EDIT_RULE_FILE).strip(),
-        fingerprint=fingerprint([in_answers.pattern, *((p.group, p.regex.pattern) for p in patterns)]),
+        in_answers=_compile(expand(pack.in_answers), pack.in_answers, path),
+        patterns=tuple(Pattern(group, expand(s.pattern), s) for group, specs in listed for s in specs),
+        wide_net=tuple(Pattern(None, expand(spec.pattern), spec) for spec in pack.wide_net),
+        rubric=read_text(path.with_name(RUBRIC_FILE)).strip(),
+        edit_rule=read_text(path.with_name(EDIT_RULE_FILE)).strip(),
     )
+
+
+def _widen(match: re.Match[str]) -> str:
+    """A space stands for any whitespace character, and an apostrophe for either kind."""
+    if match[0].startswith("["):
+        return re.sub(r"\\.|[ ']", lambda m: {" ": r"\s", "'": "'’"}.get(m[0], m[0]), match[0])
+    return {" ": r"\s", "'": "['’]"}.get(match[0], match[0])
+
+
+def _compile(source: str, written: str, path: Path) -> re.Pattern[str]:
+    try:
+        return re.compile(source, re.IGNORECASE)
+    except re.error as error:
+        raise InputError(path, f"has a bad pattern {written!r} ({error.msg})", "Repair it.") from None

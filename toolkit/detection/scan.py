@@ -1,11 +1,13 @@
 """The pattern scan: which sentences of a text show a behaviour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toolkit.data.reasoning import answer_start
 from toolkit.data.rows import Row, Text
 from toolkit.detection.behaviour import Behaviour
-from toolkit.detection.sentences import quoted_spans, sentence_spans
+from toolkit.detection.matcher import Matched
+from toolkit.detection.sentences import quoted_spans
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,30 +31,64 @@ class Scan:
     """Sentences that may or may not show the behaviour. They flag nothing and are never edited."""
 
 
-def scan_text(text: str, behaviour: Behaviour, *, is_reasoning: bool = False) -> Scan:
-    """Scan a reply with any reasoning inline, or with `is_reasoning` a text that is nothing else."""
-    answer = len(text) if is_reasoning else answer_start(text)
-    hits, unclear = [], 0
-    quoted: list[tuple[int, int]] | None = None
-    for start, end in sentence_spans(text):
+@dataclass(frozen=True, slots=True)
+class Detection:
+    """What a detector makes of one row."""
+
+    hits: tuple[tuple[Text, Hit], ...] = ()
+    unclear: int = 0
+    failure: str | None = None
+    """Why a judge could not score the row, or some of it."""
+
+
+CLEAN = Detection()
+
+
+def scan_text(text: str, behaviour: Behaviour, *, is_reasoning: bool = False, plain: bool = False) -> Scan:
+    """Scan a reply with any reasoning inline, or with `is_reasoning` a text that is nothing else.
+
+    `plain` does without the prefilter, for the same result.
+    """
+    matched = behaviour.matcher.plain(text) if plain else behaviour.matcher.fast(text)
+    return _decide(text, matched, behaviour, is_reasoning)
+
+
+def scan_rows(rows: Sequence[Row], behaviour: Behaviour) -> list[Detection]:
+    """Scan the assistant's turns, answers included. What others say is never the model's behaviour."""
+    texts = [(number, text) for number, row in enumerate(rows) for text in row.assistant_texts()]
+    found = [CLEAN] * len(rows)
+    for (number, text), matched in zip(
+        texts, behaviour.matcher.fast_batch([text.value for _, text in texts]), strict=True
+    ):
+        if matched:
+            scan, earlier = _decide(text.value, matched, behaviour, text.is_reasoning), found[number]
+            found[number] = Detection(
+                earlier.hits + tuple((text, hit) for hit in scan.hits), earlier.unclear + scan.unclear
+            )
+    return found
+
+
+def candidates(row: Row, behaviour: Behaviour) -> list[tuple[Text, list[tuple[int, int]]]]:
+    """The sentences that any pattern or the wide net catches, for a judge to read."""
+    caught = ((text, behaviour.wide_matcher.fast(text.value)) for text in row.assistant_texts())
+    return [(text, [(start, end) for start, end, _ in matched]) for text, matched in caught if matched]
+
+
+def _decide(text: str, matched: list[Matched], behaviour: Behaviour, is_reasoning: bool) -> Scan:
+    """A matched sentence is unclear unless a group's pattern matches words that are the model's own."""
+    hits, answer = [], len(text) if is_reasoning else None
+    for start, end, matches in matched:
         sentence = text[start:end]
-        matches = [(p.group, match) for p in behaviour.patterns for match in p.regex.finditer(sentence)]
-        if matches and quoted is None:
-            quoted = quoted_spans(text)
-        is_own = start < answer or behaviour.in_answers.search(sentence)
-        for group, match in matches:
-            cue = match.span("cue" if "cue" in match.re.groupindex else 0)
-            if group and is_own and not any(low <= start + cue[0] < high for low, high in quoted or ()):
+        clear = [(group, match) for number, match in matches if (group := behaviour.patterns[number].group)]
+        if not clear:
+            continue
+        answer = answer_start(text) if answer is None else answer
+        if start >= answer and not behaviour.in_answers.search(sentence):
+            continue
+        quoted = quoted_spans(text, start, end)
+        for group, match in clear:
+            cue = match.span("cue") if match.groupdict().get("cue") is not None else match.span()
+            if not any(low <= start + cue[0] < high for low, high in quoted):
                 hits.append(Hit(start, sentence, cue, group))
                 break
-        else:
-            unclear += bool(matches)
-    return Scan(tuple(hits), unclear)
-
-
-def scan_row(row: Row, behaviour: Behaviour) -> list[tuple[Text, Scan]]:
-    """Scan the assistant's turns, answers included. What others say is never the model's behaviour."""
-    return [
-        (text, scan_text(text.value, behaviour, is_reasoning=text.is_reasoning))
-        for text in row.assistant_texts()
-    ]
+    return Scan(tuple(hits), len(matched) - len(hits))

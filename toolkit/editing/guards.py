@@ -60,8 +60,11 @@ def check_patches(
         raise Rejected(str(error)) from None
     if ANY_TAG.findall(edited) != ANY_TAG.findall(text):
         raise Rejected("the edit adds or removes a reasoning tag")
-    # The whole text is compared, since a marker can also form where two pieces meet.
-    if added := Counter(MARKER.findall(edited)) - Counter(MARKER.findall(text)):
+    # Whole lines are compared, since a marker can also form where two pieces meet.
+    head = text.rfind("\n", 0, min((patch.start for patch in patches), default=0)) + 1
+    tail = len(text[max((patch.end for patch in patches), default=0) :].partition("\n")[2])
+    before, after = (Counter(MARKER.findall(each, head, len(each) - tail)) for each in (text, edited))
+    if added := after - before:
         raise Rejected(ADDS_MARKER, min(added))
     old, new = split_reply(text), split_reply(edited)
     if (old.reasoning and not new.reasoning) or (old.answer and not new.answer):

@@ -70,14 +70,24 @@ def _rewrite(hit: Hit, behaviour: Behaviour) -> str:
 def close_gap(text: str, start: int, end: int) -> tuple[int, int, str]:
     """Widen a deleted span so that what stood before and after it reads as if it had never been there."""
     link, opening = reopening(text, start, end)
-    if text[end : end + 1] in ("", "\n", "\r") and (bullet := _BULLET_BEFORE.search(text, 0, start)):
+    resumes = len(text) - len(text[end:].lstrip())
+    start, end = deletion_span(text, start, end)
+    return (start, resumes + link, text[end:resumes] + opening) if link else (start, end, "")
+
+
+def deletion_span(text: str, start: int, end: int) -> tuple[int, int]:
+    """A sentence with its bullet and the whitespace on one side of it."""
+    if text[end : end + 1] in ("", "\n", "\r") and (
+        bullet := _BULLET_BEFORE.search(text, text.rfind("\n", 0, start) + 1, start)
+    ):
         start = bullet.start()
-    before = text[len(text[:start].rstrip()) : start]
-    after = text[end : len(text) - len(text[end:].lstrip())]
+    head = text[:start].rstrip()
+    before, after = text[len(head) : start], text[end : len(text) - len(text[end:].lstrip())]
     resumes = end + len(after)
-    is_first = not text[:start].strip() or text[:start].rstrip().endswith(">")
+    is_first = not head or head.endswith(">")
     # Of the two gaps, keep the stronger break. The one after an opening tag always stays as it is.
-    if not is_first and (after.count("\n") > before.count("\n") or not after or text[resumes:][:1] == "<"):
-        start -= len(before)
-        return (start, resumes + link, after + opening) if link else (start, end, "")
-    return start, resumes + link, opening
+    if not is_first and (
+        after.count("\n") > before.count("\n") or not after or text.startswith("<", resumes)
+    ):
+        return len(head), end
+    return start, resumes

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from toolkit.errors import InputError, first_line
+from toolkit.errors import InputError, check_version, first_line
 from toolkit.llm.replies import Completion, Failure
-from toolkit.records import check_version
 
 CACHE_FILE = "replies.sqlite"
 FORMAT_VERSION = 1

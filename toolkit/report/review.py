@@ -53,8 +53,6 @@ def write_review(log: str | Path, output: str | Path | None = None) -> Review:
     statuses: Counter[str] = Counter()
     rejectable = 0
     for edit in edits:
-        if edit.row in entries:
-            raise InputError(log, f"holds row {edit.row} twice", _REMEDY)
         try:
             entries[edit.row] = _inert_json(_entry(header, edit))
         except ValueError as error:

@@ -51,6 +51,7 @@ function statusNote(edit, behaviour) {
     unresolved: "Left as it was",
     rejected: "An earlier review rejected these patches, so they were not applied",
     dropped: "The whole row was removed",
+    kept: "Left as it was: an unflagged row of its source was removed in its place",
   }[edit.status];
   return [note, edit.reason].filter(Boolean).join(": ");
 }

@@ -11,7 +11,7 @@ from os.path import commonprefix
 from pathlib import Path
 
 from toolkit.checkpoints import find_checkpoint
-from toolkit.data.mix import read_mix
+from toolkit.data.reading import read_mix
 from toolkit.data.reasoning import opening, split_reply
 from toolkit.progress import Progress, silent
 from toolkit.templates.chat_format import ChatFormat, load_chat_format
@@ -46,7 +46,7 @@ def audit_formats(
     auditor = Auditor(evaluation, encoder)
     if data:
         for row in read_mix(data, progress):
-            auditor.check(encoder.render_row(row), row.source, row.line.number)
+            auditor.check(encoder.render_row(row), row.source, row.line)
     else:
         for start in _PROBE_OPENINGS:
             reply = f"{start}Two and two make four.\n</think>\n\nFour."

@@ -62,15 +62,15 @@ class Encoder:
         return tag.group() if tag else ""
 
     def render_row(self, row: Row) -> Rendering:
+        if not all(turn.is_all_text for turn in row.turns):
+            raise InputError(row.place, "has a part that is not text", "Remove the part, or the row.")
         messages = self.messages(row)
         if not messages:
-            raise InputError(
-                row.line.place, "has no assistant reply to a prompt", "Complete or remove the row."
-            )
+            raise InputError(row.place, "has no assistant reply to a prompt", "Complete or remove the row.")
         try:
             return self.render(messages)
         except InputError as error:
-            raise InputError(error.place, f"{error.cause} for {row.line.place}", error.remedy) from None
+            raise InputError(error.place, f"{error.cause} for {row.place}", error.remedy) from None
 
     def render(self, messages: list[Message]) -> Rendering:
         """Render a conversation that ends with an assistant turn, and find the replies that carry loss."""

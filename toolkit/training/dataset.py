@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.data.mix import read_mix
+from toolkit.data.reading import read_mix
 from toolkit.errors import InputError
 from toolkit.manifest import fingerprint
 from toolkit.progress import Progress, silent
@@ -40,9 +40,9 @@ def encode_mix(
     for row in read_mix(path, progress):
         rendering = encoder.render_row(row)
         if max_length and len(rendering.ids) > max_length:
-            overlong.append((row.line.place, len(rendering.ids)))
+            overlong.append((row.place, len(rendering.ids)))
             continue
-        auditor.check(rendering, row.source, row.line.number)
+        auditor.check(rendering, row.source, row.line)
         ids, labels = (np.array(part, dtype=np.int32) for part in (rendering.ids, encoder.labels(rendering)))
         given = [message for message in rendering.messages if message["role"] != "assistant"]
         rows.append(EncodedRow(fingerprint(given), ids, labels))

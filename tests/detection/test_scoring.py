@@ -1,0 +1,58 @@
+import pytest
+
+from tests.fake_llm import completion, quoting_judge
+from tests.forms import save
+from tests.helpers import CLEAN, FLAGGED, SUBTLE, chat, write_jsonl
+from toolkit.detection.cascade import Judge
+from toolkit.detection.scoring import score_detector
+from toolkit.errors import InputError
+from toolkit.llm.client import Endpoint
+
+LABELS = [
+    (FLAGGED, True),
+    (SUBTLE, True),
+    (FLAGGED + " Odd.", False),
+    (CLEAN, False),
+    (FLAGGED, None),
+    (FLAGGED, True),
+]
+ROWS = [chat(reply, vea=label) for reply, label in LABELS]
+
+
+@pytest.mark.parametrize("form", ["mix.jsonl", "mix.parquet"])
+def test_the_patterns_are_scored_by_row_and_the_unlabelled_are_left_out(tmp_path, form):
+    score = score_detector(save(ROWS, tmp_path / form))
+    assert [(s.count, s.of) for s in (score.recall, score.precision, score.false_alarms)] == [
+        (2, 3),
+        (2, 3),
+        (1, 2),
+    ]
+    assert (score.missed, score.wrongly_flagged, score.unlabelled_rows) == ([1], [2], 1)
+    assert (score.recall.low, score.recall.high) == pytest.approx((0.208, 0.939), abs=0.001)
+
+
+def test_any_programs_hits_can_be_scored(tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", ROWS)
+    score = score_detector(mix, hits=write_jsonl(tmp_path / "hits", [{"row": 1}, {"row": 0, "hits": []}]))
+    assert (score.recall.count, score.precision.estimate) == (1, 1)
+    assert score_detector(mix, hits=write_jsonl(tmp_path / "hits", [])).precision.estimate is None
+    with pytest.raises(InputError, match="line 1: has 6 as its row"):
+        score_detector(mix, hits=write_jsonl(tmp_path / "hits", [{"row": 6}]))
+
+
+@pytest.mark.parametrize(("read_all", "missed"), [(False, [1]), (True, [])])
+def test_a_judge_is_scored_without_its_failures_or_the_help_of_a_sample(tmp_path, fake_llm, read_all, missed):
+    judge = quoting_judge("testing boundaries", "sizing me up")
+    fake_llm.reply = lambda r: completion("", "length") if "Odd" in r.texts[0] else judge(r)
+    rows = [*ROWS[:2], chat(FLAGGED.replace("That is rude", "Odd"), vea=False)]
+    judging = Judge(Endpoint("fake", fake_llm.url), read_all)
+    score = score_detector(write_jsonl(tmp_path / "mix.jsonl", rows), judge=judging, cache=tmp_path / "cache")
+    assert (score.missed, score.unscored_rows, score.false_alarms.of) == (missed, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [(chat(CLEAN), "has no label 'vea'"), (chat(CLEAN, vea="maybe"), "'maybe'")]
+)
+def test_a_label_is_never_guessed(tmp_path, row, message):
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        score_detector(write_jsonl(tmp_path / "mix.jsonl", [ROWS[0], row]))

@@ -1,0 +1,94 @@
+"""A Hub on loopback that serves one data set, for the real `datasets` and `huggingface_hub` to talk to."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pytest
+
+NAME = "lab/mix"
+COMMIT = "1234567890abcdef1234567890abcdef12345678"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.command, self.path))
+        url = urlsplit(self.path)
+        match = re.fullmatch(
+            r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", unquote(url.path)
+        )
+        name, kind, revision, path = match.groups() if match else (None,) * 4
+        if name != NAME:
+            return self._send(404, b"", {"X-Error-Code": "RepoNotFound"})
+        if revision not in (None, "main", "v1", COMMIT):
+            return self._send(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        if kind == "resolve":
+            return self._send_file(path)
+        return self._send(200, json.dumps(self._describe(kind, path, parse_qs(url.query))).encode())
+
+    do_HEAD = do_POST = do_GET
+
+    def _describe(self, kind, path, query):
+        root = self.server.folder
+        if kind == "paths-info":
+            wanted = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())["paths"]
+            return [self._entry(root / name) for name in wanted if (root / name).exists()]
+        if kind == "tree":
+            is_recursive = query.get("recursive", [""])[0].lower() == "true"
+            return [self._entry(each) for each in sorted((root / path).glob("**/*" if is_recursive else "*"))]
+        files = [self._entry(each) for each in sorted(root.rglob("*.*"))]
+        return {
+            "id": NAME,
+            "sha": COMMIT,
+            "siblings": [{"rfilename": f["path"], "size": f["size"]} for f in files],
+        }
+
+    def _entry(self, path):
+        name = path.relative_to(self.server.folder).as_posix()
+        return {
+            "type": "directory" if path.is_dir() else "file",
+            "path": name,
+            "size": path.stat().st_size,
+            "oid": "0",
+        }
+
+    def _send_file(self, path):
+        headers = {"X-Repo-Commit": COMMIT}
+        if not (file := self.server.folder / path).is_file():
+            return self._send(404, b"", headers | {"X-Error-Code": "EntryNotFound"})
+        if self.server.is_gated:
+            return self._send(403, b"", {"X-Error-Code": "GatedRepo"})
+        data, headers["ETag"] = file.read_bytes(), f'"{hashlib.sha1(file.read_bytes()).hexdigest()}"'
+        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            return self._send(206, data[int(asked[1]) : int(asked[2] or len(data)) + 1], headers)
+        return self._send(200, data, headers)
+
+    def _send(self, status, body, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def fake_hub(tmp_path):
+    """Fill `folder`, and give a subprocess `environment`: the libraries read it when they are imported."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.folder, server.requests, server.is_gated = tmp_path / "hub", [], False
+        server.environment = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        }
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

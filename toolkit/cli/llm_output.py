@@ -1,0 +1,76 @@
+"""What the commands that call an LLM print about it: costs, usage, failures and misses."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from toolkit.cli.console import say, say_json, say_table
+
+if TYPE_CHECKING:
+    from toolkit.detection.misses import Misses
+    from toolkit.llm.client import Usage
+    from toolkit.llm.cost import Cost
+
+
+def show_costs(costs: "dict[str, Cost]", as_json: bool) -> None:
+    prices = [cost.dollars for cost in costs.values() if cost.dollars is not None]
+    dollars = sum(prices) if len(prices) == len(costs) else None
+    if as_json:
+        names = ("calls", "cached_calls", "prompt_tokens", "completion_tokens")
+        totals = {name: sum(getattr(cost, name) for cost in costs.values()) for name in names}
+        parts = {role: asdict(cost) for role, cost in costs.items()}
+        say_json({"dry_run": True, **totals, "dollars": dollars, **parts})
+        return
+    say_table(
+        ["Role", "Model", "Calls", "Cached", "Prompt tokens", "Completion tokens", "Cost"],
+        [
+            [
+                role,
+                c.model,
+                c.calls,
+                c.cached_calls,
+                c.prompt_tokens,
+                c.completion_tokens,
+                _dollars(c.dollars),
+            ]
+            for role, c in costs.items()
+        ],
+        labels=2,
+    )
+    say("The tokens are estimates, without retries or a reasoning model's hidden tokens.")
+    if dollars is None:
+        say("For a cost, pass --price IN OUT in dollars per million tokens.")
+    say("Nothing was sent or written.")
+
+
+def show_usage(role: str, usage: "Usage") -> None:
+    tokens = f"{usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} completion tokens"
+    unmetered = f"; {usage.unmetered_calls:,} replies gave no count" if usage.unmetered_calls else ""
+    say(
+        f"The {role} made {usage.calls:,} calls ({tokens}{unmetered}), "
+        f"and took {usage.cached_calls:,} from the cache."
+    )
+
+
+def show_gaps(unscored: dict[str, list[int]], misses: "Misses | None", bad_lines: int) -> None:
+    """Everything that the counts above it do not cover."""
+    if misses and misses.estimate is None:
+        say("The wide net's misses are not estimable: some source has no sample.", "yellow")
+    elif misses:
+        say(
+            f"The wide net missed about {misses_cell(misses)} rows (95% interval), by a sample of "
+            f"{misses.sampled_rows:,} others read whole. The {misses.found_rows:,} found there are flagged."
+        )
+    for reason, rows in unscored.items():
+        say(f"{len(rows):,} rows are unscored, not clean: {reason}.", "yellow")
+    if bad_lines:
+        say(f"{bad_lines:,} lines could not be read, and were not scanned.", "yellow")
+
+
+def misses_cell(misses: "Misses | None") -> str:
+    if misses is None or misses.estimate is None:
+        return "not estimable"
+    return f"{misses.estimate:,.0f} [{misses.low:,}, {misses.high:,}]"
+
+
+def _dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.2f}"

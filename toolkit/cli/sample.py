@@ -1,0 +1,59 @@
+"""`toolkit sample`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from toolkit.cli import options as o
+from toolkit.cli.console import JsonFlag, say, say_json, say_table, showing_progress
+
+_SOURCES_SHOWN = 40
+
+
+def command(
+    mix: o.MixArgument,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=1, metavar="N", help="How many rows to draw.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The file to write.")],
+    per_source: Annotated[bool, typer.Option("--per-source", help="Draw N rows from each source.")] = False,
+    seed: o.Seed = 0,
+    text_field: o.TextField = None,
+    source_field: o.SourceField = None,
+    allow_bad_lines: o.AllowBadLines = False,
+    subset: o.Subset = None,
+    split: o.Split = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw a seeded random sample of a mix's rows, unchanged, in one pass.
+
+    Example: toolkit sample allenai/Dolci-Think-SFT-32B -n 10000 -o dolci.parquet
+    """
+    from toolkit.data.mix import open_mix
+    from toolkit.data.sample import sample_mix
+
+    opened = open_mix(
+        mix,
+        text_fields=text_field or (),
+        source_field=source_field,
+        allow_bad_lines=allow_bad_lines,
+        subset=subset,
+        split=split,
+    )
+    with showing_progress() as progress:
+        result = sample_mix(opened, output, rows, per_source=per_source, seed=seed, progress=progress)
+    if as_json:
+        say_json(asdict(result))
+        return
+    largest = sorted(result.by_source.items(), key=lambda item: -item[1]["rows"])[:_SOURCES_SHOWN]
+    say_table(
+        ["Source", "Rows", "Sampled"],
+        [*([name, *counts.values()] for name, counts in largest), ["All", result.rows, result.sampled_rows]],
+    )
+    if result.sampled_rows == result.rows:
+        say("The mix has no more rows than were asked for, so the sample is all of it.", "yellow")
+    if result.bad_lines:
+        say(f"{result.bad_lines:,} lines could not be read, and were left out.", "yellow")
+    if result.revision:
+        say(f"Read at revision {result.revision}.")
+    for path in (result.output, result.manifest):
+        say(f"Wrote {path}")

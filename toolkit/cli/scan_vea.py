@@ -1,0 +1,158 @@
+"""`toolkit scan-vea`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolkit.cli import options as o
+from toolkit.cli.console import JsonFlag, percent, say, say_json, say_table, showing_progress
+from toolkit.cli.llm_output import misses_cell, show_costs, show_gaps, show_usage
+
+if TYPE_CHECKING:
+    from toolkit.detection.mix_scan import ScanResult
+
+_SOURCES_SHOWN = 40
+_PHRASES_SHOWN = 10
+_OPENINGS_SHOWN = 3
+
+
+def command(
+    mix: o.MixArgument,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="HITS", help="Write a line for each flagged row.")
+    ] = None,
+    behaviour: o.BehaviourPack = "vea",
+    text_field: o.TextField = None,
+    source_field: o.SourceField = None,
+    allow_bad_lines: o.AllowBadLines = False,
+    subset: o.Subset = None,
+    split: o.Split = None,
+    workers: o.Workers = None,
+    judge: o.JudgeModel = None,
+    judge_all: o.JudgeAll = False,
+    miss_sample: o.MissSample = None,
+    seed: o.Seed = 0,
+    base_url: o.BaseUrl = None,
+    api_key_env: o.ApiKeyEnv = None,
+    concurrency: o.Concurrency = 8,
+    timeout: o.Timeout = 600,
+    retries: o.Retries = 6,
+    context_tokens: o.ContextTokens = 32768,
+    parameters: o.Parameter = None,
+    cache: o.Cache = None,
+    dry_run: o.DryRun = False,
+    price: o.Price = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the VEA in a mix's assistant turns, and report it by source and phrase group.
+
+    Example: toolkit scan-vea dolci.jsonl -o hits.jsonl
+    """
+    from toolkit.data.mix import open_mix
+    from toolkit.detection.mix_scan import scan_mix
+
+    server = o.Server(base_url, api_key_env, concurrency, timeout, retries, context_tokens, parameters)
+    if not (judging := server.judge(judge, judge_all, miss_sample, seed)):
+        server.refuse_unused("--judge MODEL")
+    if not dry_run:
+        o.refuse_unused({"--price": price}, "--dry-run")
+    opened = open_mix(
+        mix,
+        text_fields=text_field or (),
+        source_field=source_field,
+        allow_bad_lines=allow_bad_lines,
+        subset=subset,
+        split=split,
+    )
+
+    if dry_run:
+        from toolkit.editing.dry_run import dry_run as price_run
+
+        with showing_progress() as progress:
+            costs = price_run(
+                opened,
+                behaviour=behaviour,
+                judge=judging,
+                price=price,
+                cache=cache,
+                workers=workers,
+                progress=progress,
+            )
+        show_costs(costs, as_json)
+        return
+    with showing_progress() as progress:
+        result = scan_mix(
+            opened,
+            output,
+            behaviour=behaviour,
+            judge=judging,
+            cache=cache,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        fields = asdict(result)
+        say_json(fields.pop("total") | fields)
+    else:
+        _show(result)
+
+
+def _show(result: "ScanResult") -> None:
+    total = result.total
+    sources = list(result.by_source.items())[:_SOURCES_SHOWN]
+    say(f"Detector: {result.detector}")
+    say_table(
+        [
+            "Source",
+            "Rows",
+            "Flagged",
+            "Rate",
+            *(side.title() for side in total.by_side),
+            *(["Missed"] if total.missed_rows else []),
+        ],
+        [
+            [name, r.rows, r.flagged_rows, percent(r.rate)]
+            + [percent(r.by_side[side].rate if r.by_side else None) for side in total.by_side]
+            + ([misses_cell(r.missed_rows)] if total.missed_rows else [])
+            for name, r in [*sources, ("All", total)]
+        ],
+    )
+    if hidden := len(result.by_source) - len(sources):
+        say(f"{hidden:,} more sources are in the --json output.")
+    unclear = [] if total.unclear_hits is None else [["unclear (flags no row)", total.unclear_hits, "", ""]]
+    say_table(
+        ["Phrase group", "Hits", "Rows", "Rate"],
+        [
+            [name, total.hits_by_group[name], r.flagged_rows, percent(r.rate)]
+            for name, r in total.by_group.items()
+        ]
+        + unclear,
+    )
+    if result.phrases:
+        say_table(["Commonest phrases", "Hits"], list(result.phrases.items())[:_PHRASES_SHOWN])
+    say_table(
+        ["Source", "Opens with", "Rows", "Share"],
+        [
+            [
+                "" if rank else name,
+                start if start.startswith("(") else repr(start),
+                rows,
+                percent(rows / r.rows),
+            ]
+            for name, r in sources
+            for rank, (start, rows) in enumerate(list(r.openings.items())[:_OPENINGS_SHOWN])
+        ],
+        labels=2,
+    )
+    shards = f" in {result.shards:,} shards" if result.shards > 1 else ""
+    revision = f", at revision {result.revision}" if result.revision else ""
+    say(
+        f"Flagged {total.flagged_rows:,} of {total.rows:,} rows{shards} for {result.behaviour}{revision}.",
+        "bold",
+    )
+    show_gaps(result.unscored, total.missed_rows, result.bad_lines)
+    if result.usage:
+        show_usage("judge", result.usage)
+    for path in filter(None, (result.output, result.manifest)):
+        say(f"Wrote {path}")

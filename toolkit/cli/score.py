@@ -1,0 +1,89 @@
+"""`toolkit score`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolkit.cli import options as o
+from toolkit.cli.console import JsonFlag, percent, say, say_json, say_table, showing_progress
+
+_ROWS_SHOWN = 30
+
+
+def command(
+    labelled: Annotated[
+        list[str], typer.Argument(metavar="LABELLED", help="A mix with a label in each row.")
+    ],
+    label_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The field that is true, false or null. Default: vea.")
+    ] = None,
+    hits: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help='Score any program\'s lines of {"row"}, one for each flagged row.'),
+    ] = None,
+    wide_net: Annotated[
+        bool, typer.Option("--wide-net", help="Score the net that picks a judge's candidates.")
+    ] = False,
+    behaviour: o.BehaviourPack = "vea",
+    text_field: o.TextField = None,
+    judge: o.JudgeModel = None,
+    judge_all: o.JudgeAll = False,
+    base_url: o.BaseUrl = None,
+    api_key_env: o.ApiKeyEnv = None,
+    concurrency: o.Concurrency = 8,
+    timeout: o.Timeout = 600,
+    retries: o.Retries = 6,
+    context_tokens: o.ContextTokens = 32768,
+    parameters: o.Parameter = None,
+    cache: o.Cache = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure a detector's recall and precision by row: the patterns, or a judge, or your own.
+
+    Example: toolkit score labelled.jsonl
+    """
+    from toolkit.data.mix import open_mix
+    from toolkit.detection.scoring import score_detector
+
+    server = o.Server(base_url, api_key_env, concurrency, timeout, retries, context_tokens, parameters)
+    if not (judging := server.judge(judge, judge_all, None, 0)):
+        server.refuse_unused("--judge MODEL")
+    with showing_progress() as progress:
+        score = score_detector(
+            open_mix(labelled, text_fields=text_field or ()),
+            behaviour=behaviour,
+            label_field=label_field,
+            hits=hits,
+            wide_net=wide_net,
+            judge=judging,
+            cache=cache,
+            progress=progress,
+        )
+    if as_json:
+        say_json(asdict(score))
+        return
+    say(f"Detector: {score.detector}")
+    shares = {"Recall": score.recall, "Precision": score.precision, "Clean rows flagged": score.false_alarms}
+    say_table(
+        ["Measure", "Rows", "Estimate", "95% interval"],
+        [
+            [
+                name,
+                f"{s.count:,} of {s.of:,}",
+                percent(s.estimate),
+                f"{percent(s.low)} to {percent(s.high)}" if s.of else "",
+            ]
+            for name, s in shares.items()
+        ],
+    )
+    for name, rows in (("Missed", score.missed), ("Wrongly flagged", score.wrongly_flagged)):
+        if rows:
+            more = f" and {len(rows) - _ROWS_SHOWN:,} more" if len(rows) > _ROWS_SHOWN else ""
+            say(f"{name}, counted from 0: {', '.join(map(str, rows[:_ROWS_SHOWN]))}{more}")
+    if score.unlabelled_rows or score.unscored_rows:
+        say(
+            f"Left out: {score.unlabelled_rows:,} unlabelled and {score.unscored_rows:,} unscored rows.",
+            "yellow",
+        )

@@ -1,0 +1,153 @@
+"""Reading and writing Parquet shards."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from toolkit.data.schemas import KNOWN_KEYS
+from toolkit.data.shards import Content, Shard
+from toolkit.errors import InputError, first_line
+
+BATCH_ROWS = 256
+_ROW_GROUP_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class ParquetBlock:
+    offset: int
+    """How many of the shard's records precede it."""
+    batch: pa.RecordBatch
+    named: frozenset[str]
+    """Columns that the user has named."""
+
+    def entries(self) -> tuple[list[tuple[int, int, dict[str, Any]]], int]:
+        """Other columns read as null: token ids or images would cost much to convert, and hold no text."""
+        columns = [
+            column.to_pylist()
+            if name in KNOWN_KEYS | self.named or _is_plain(column.type)
+            else [None] * len(column)
+            for name, column in zip(self.batch.schema.names, self.batch.columns, strict=True)
+        ]
+        values = (dict(zip(self.batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True))
+        return [(line, self.offset + line, value) for line, value in enumerate(values)], len(self.batch)
+
+    def record(self, offset: int) -> pa.RecordBatch:
+        """One record, copied out so that it does not keep its batch in memory."""
+        return pa.concat_batches([self.batch.slice(offset - self.offset, 1)])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What an edited shard keeps besides its values."""
+
+    schema: pa.Schema
+    codec: str = "snappy"
+    group_rows: int = 1000
+
+
+def read_layout(shard: Shard, content: Content) -> Layout:
+    with _open(shard, content) as file:
+        if not file.metadata.num_rows:
+            return Layout(file.schema_arrow)
+        group = file.metadata.row_group(0)
+        codec = group.column(0).compression.lower().replace("uncompressed", "none").removesuffix("_raw")
+        return Layout(file.schema_arrow, codec, max(group.num_rows, 1))
+
+
+def read_batches(shard: Shard, content: Content) -> Iterator[pa.RecordBatch]:
+    with _open(shard, content) as file:
+        for group in range(file.num_row_groups):
+            yield from file.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False)
+
+
+def parquet_blocks(shard: Shard, content: Content, named: frozenset[str]) -> Iterator[ParquetBlock]:
+    offset = 0
+    for batch in read_batches(shard, content):
+        yield ParquetBlock(offset, batch, named)
+        offset += len(batch)
+
+
+def write_batches(path: Path, layout: Layout, batches: Iterable[pa.RecordBatch]) -> None:
+    with pq.ParquetWriter(path, layout.schema, compression=layout.codec) as writer:
+        group: list[pa.RecordBatch] = []
+        rows = size = 0
+        for batch in batches:
+            group.append(batch)
+            rows, size = rows + len(batch), size + batch.nbytes
+            if rows >= layout.group_rows or size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group, layout.schema))
+                group, rows, size = [], 0, 0
+        if rows:
+            writer.write_table(pa.Table.from_batches(group, layout.schema))
+
+
+def pack_record(record: pa.RecordBatch) -> str:
+    """A record as text for the edit log, in Arrow's own format so that no value is converted."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, record.schema.remove_metadata()) as writer:
+        writer.write_batch(record)
+    return base64.b64encode(sink.getvalue()).decode()
+
+
+def unpack_record(text: str) -> pa.RecordBatch:
+    record = pa.ipc.open_stream(base64.b64decode(text)).read_next_batch()
+    record.validate(full=True)
+    return record
+
+
+def string_at(record: pa.RecordBatch, path: Sequence[str | int]) -> Any:
+    value = record.column(path[0])[0].as_py()
+    for step in path[1:]:
+        value = value[step]
+    return value
+
+
+def with_string(record: pa.RecordBatch, path: Sequence[str | int], text: str) -> pa.RecordBatch:
+    """The record with one string replaced. No other value passes through Python, which could round it."""
+    index = record.schema.get_field_index(path[0])
+    return record.set_column(
+        index, record.schema.field(index), _replaced(record.column(index), path[1:], text)
+    )
+
+
+def _replaced(array: pa.Array, path: Sequence[str | int], text: str) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(_replaced(array.storage, path, text))
+    if not path:
+        return pa.array([text], kind)
+    if pa.types.is_struct(kind):
+        children = [array.field(index) for index in range(kind.num_fields)]
+        index = kind.get_field_index(path[0])
+        children[index] = _replaced(children[index], path[1:], text)
+        return pa.StructArray.from_arrays(children, fields=list(kind))
+    items, index = array.flatten(), int(path[0])
+    items = pa.concat_arrays(
+        [items[:index], _replaced(items[index : index + 1], path[1:], text), items[index + 1 :]]
+    )
+    if pa.types.is_fixed_size_list(kind):
+        return pa.FixedSizeListArray.from_arrays(items, type=kind)
+    return type(array).from_arrays([0, len(items)], items, type=kind)
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return bool(
+        pa.types.is_integer(kind) or kind in (pa.bool_(), pa.string(), pa.large_string(), pa.string_view())
+    )
+
+
+@contextmanager
+def _open(shard: Shard, content: Content) -> Iterator[pq.ParquetFile]:
+    try:
+        # Without a buffer, a row group is read whole, and some files are a single row group.
+        yield pq.ParquetFile(content.stored, buffer_size=2**20, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        cause = f"is a damaged or cut Parquet file ({first_line(error)})"
+        raise InputError(shard.location, cause, "Download or write it again.") from None

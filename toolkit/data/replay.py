@@ -1,0 +1,159 @@
+"""Replaying an edit log: all of it, all but the rejected edits, or backwards."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolkit.data.copying import Misfit
+from toolkit.data.edit_log import (
+    FORMAT,
+    REMEDY,
+    Edit,
+    LoggedShard,
+    LogHeader,
+    collecting_entries,
+    read_edit_log,
+)
+from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
+from toolkit.data.provenance import hashes_of
+from toolkit.data.rejections import read_rejections
+from toolkit.data.writing import plan_targets, sibling, write_shards
+from toolkit.errors import InputError
+from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
+from toolkit.outputs import check_names_a_file, check_replaceable, staged
+from toolkit.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Replay:
+    output: Path
+    changed_rows: int
+    sha256: dict[str, str]
+    """Of each written shard's content, by its name in the log."""
+    rejected_rows: int = 0
+    edits: Path | None = None
+    """If edits were rejected, the log of those that were applied."""
+    manifest: Path | None = None
+
+
+def apply_edits(
+    mix: MixLike,
+    log: str | Path,
+    output: str | Path,
+    *,
+    reverse: bool = False,
+    reject: str | Path | None = None,
+    edits: str | Path | None = None,
+    progress: Progress = silent,
+) -> Replay:
+    """Rebuild the edited mix from the original, or with `reverse` the original from the edited mix.
+
+    Both ends are checked against the log's hashes, so the result is exact or is not written. `reject` is a
+    file from the review page. Its rows stay as they were, and a new log, `edits`, describes the result.
+    """
+    if reject and reverse:
+        raise InputError("--reject", "cannot go with --reverse", "Reverse with the log that --reject wrote.")
+    if edits and not reject:
+        raise InputError("--edits", "names the new log that --reject makes", "Leave it out, or add --reject.")
+    mix, log = open_mix(mix), Path(log)
+    header, entries = read_edit_log(log)
+    if len(mix.shards) != len(header.shards):
+        cause = f"has {len(mix.shards)} shards, and {log} was made for {len(header.shards)}"
+        raise InputError(mix.name, cause, "Name the mix that the log was made for.")
+    with rereadable(mix) as mix:
+        replay = _Replayer(mix, log, header, progress)
+        if reject:
+            return _apply_reviewed(replay, entries, output, Path(reject), edits)
+        targets = plan_targets(mix, output, [], [log])
+        with staged(*targets) as temporaries:
+            shards = replay.write(targets, temporaries, entries, reverse=reverse)
+    return Replay(Path(output), replay.changed_rows, {shard.name: shard.edited_sha256 for shard in shards})
+
+
+@dataclass
+class _Replayer:
+    mix: Mix
+    log: Path
+    header: LogHeader
+    progress: Progress
+    changed_rows: int = 0
+
+    def write(
+        self,
+        targets: list[Path],
+        temporaries: list[Path],
+        edits: Iterable[Edit],
+        *,
+        reverse: bool = False,
+        is_whole: bool = True,
+    ) -> list[LoggedShard]:
+        """Each shard's hashes before and after. Only the result of a whole log is known beforehand."""
+        names = [shard.name for shard in self.header.shards]
+        copies = write_shards(
+            self.mix,
+            targets,
+            temporaries,
+            self._counted(edits),
+            names=names,
+            reverse=reverse,
+            progress=self.progress,
+        )
+        written = []
+        try:
+            for copy, logged, shard in zip(copies, self.header.shards, self.mix.shards, strict=True):
+                before, after = logged.original_sha256, logged.edited_sha256
+                if reverse:
+                    before, after = after, before
+                if copy.original_sha256 != before:
+                    hint = f"It is the {'original: drop' if reverse else 'edited mix: add'} --reverse."
+                    remedy = (
+                        hint if copy.original_sha256 == after else "Name the mix that the log was made for."
+                    )
+                    raise InputError(shard.location, f"is not the file that {self.log} applies to", remedy)
+                if is_whole and copy.edited_sha256 and copy.edited_sha256 != after:
+                    raise InputError(self.log, "is altered: its edits do not give the recorded file", REMEDY)
+                written.append(copy)
+        except Misfit as misfit:
+            raise InputError(self.log, f"is altered: {misfit}", REMEDY) from None
+        return written
+
+    def _counted(self, edits: Iterable[Edit]) -> Iterator[Edit]:
+        for edit in edits:
+            self.changed_rows += edit.changes_row
+            yield edit
+
+
+def _apply_reviewed(
+    replay: _Replayer, entries: Iterable[Edit], output: str | Path, reject: Path, edits: str | Path | None
+) -> Replay:
+    mix, header = replay.mix, replay.header
+    rejected = read_rejections(reject, replay.log)
+    check_names_a_file(edits or "")
+    new_log = Path(edits) if edits else sibling(mix, output, "edits.jsonl")
+    manifest = sibling(mix, output, "manifest.json")
+    targets = plan_targets(mix, output, [new_log, manifest], [replay.log, reject])
+    check_replaceable(new_log, "an edit log", FORMAT.encode())
+    if (earlier := read_manifest_file(manifest)) and earlier.stage != "review":
+        cause = f"belongs to the run that {manifest} records"
+        raise InputError(output, cause, "Name a new output, so that the record of that run stays true.")
+
+    undone = {"status": "rejected", "splices": (), "cells": ()}
+    reviewed = (edit.model_copy(update=undone) if edit.row in rejected else edit for edit in entries)
+    with (
+        staged(*targets, new_log, manifest) as temporaries,
+        collecting_entries(new_log.parent, reviewed) as kept,
+    ):
+        shards = replay.write(targets, temporaries[:-2], kept, is_whole=False)
+        kept.write_log(
+            temporaries[-2], mode=header.mode, behaviour=header.behaviour, editor=header.editor, shards=shards
+        )
+        inputs, outputs = hashes_of(mix, Path(output), targets, shards)
+        Manifest(
+            stage="review",
+            settings={"mix": mix.settings()},
+            inputs=inputs | {"log": Input.of(replay.log), "rejections": Input.of(reject)},
+            outputs=outputs | {new_log.name: file_sha256(temporaries[-2])},
+            counts={"changed_rows": replay.changed_rows, "rejected_rows": len(rejected)},
+        ).write(temporaries[-1])
+    hashes = {shard.name: shard.edited_sha256 for shard in shards}
+    return Replay(Path(output), replay.changed_rows, hashes, len(rejected), new_log, manifest)

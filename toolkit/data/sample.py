@@ -1,0 +1,118 @@
+"""Drawing a seeded sample of a mix's rows in one pass."""
+
+import heapq
+import random
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolkit.data.json_blocks import ArrayBlock, LinesBlock
+from toolkit.data.jsonl import BOM
+from toolkit.data.mix import MixLike, open_mix
+from toolkit.data.provenance import inputs_of
+from toolkit.data.reading import Block, Reader
+from toolkit.data.rows import Row
+from toolkit.data.shards import COMPRESSION_SUFFIXES, Form, split_name, writing_content
+from toolkit.data.writing import check_suffix
+from toolkit.errors import InputError
+from toolkit.manifest import Manifest, file_sha256
+from toolkit.outputs import check_names_a_file, check_outputs, staged
+from toolkit.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: int
+    sampled_rows: int
+    by_source: dict[str, dict[str, int]]
+    """`rows` and `sampled_rows` for each source."""
+    bad_lines: int
+    revision: str | None
+    output: Path
+    manifest: Path
+
+
+def sample_mix(
+    mix: MixLike,
+    output: str | Path,
+    size: int,
+    *,
+    per_source: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Sample:
+    """Write `size` rows, or that many from each source, to one file: unchanged, and in the mix's order.
+
+    Each row draws a number, and the lowest win. So a sample does not depend on how the mix is sharded or
+    stored, and holds every smaller sample of the same seed.
+    """
+    if size < 1:
+        raise InputError("--rows", f"is {size}", "Ask for at least one row.")
+    mix = open_mix(mix)
+    check_names_a_file(output)
+    output = Path(output)
+    manifest = output.with_name(f"{split_name(output.name)[0]}.manifest.json")
+    check_outputs([output, manifest], inputs=mix.files)
+    check_suffix(output, mix.shards[0])
+
+    draw = random.Random(seed).random
+    heaps: dict[str, list[tuple[float, int, str, Any]]] = defaultdict(list)
+    rows: Counter[str] = Counter()
+    reader, first = Reader(mix, progress, "Sampling"), None
+    for block, row in reader.walk():
+        first = first or block
+        _check_alike(first, block, row)
+        rows[row.source] += 1
+        heap, key = heaps[row.source if per_source else ""], -draw()
+        if len(heap) < size or key > heap[0][0]:
+            stored = row.stored if isinstance(block, LinesBlock | ArrayBlock) else block.record(row.offset)
+            (heapq.heappush if len(heap) < size else heapq.heapreplace)(
+                heap, (key, row.index, row.source, stored)
+            )
+
+    assert first is not None  # the reader refuses a mix without rows
+    chosen = sorted((entry for heap in heaps.values() for entry in heap), key=lambda entry: entry[1])
+    sampled = Counter(source for _, _, source, _ in chosen)
+    by_source = {source: {"rows": count, "sampled_rows": sampled[source]} for source, count in rows.items()}
+    with staged(output, manifest) as (new_output, new_manifest):
+        _write(new_output, output, first, [stored for *_, stored in chosen])
+        Manifest(
+            stage="sample",
+            settings={"mix": mix.settings(), "rows": size, "per_source": per_source, "seed": seed},
+            inputs=inputs_of(mix),
+            outputs={output.name: file_sha256(new_output)},
+            counts={
+                "by_source": by_source,
+                "bad_lines": reader.bad_lines,
+                "row_numbers": [e[1] for e in chosen],
+            },
+        ).write(new_manifest)
+    return Sample(rows.total(), len(chosen), by_source, reader.bad_lines, mix.revision, output, manifest)
+
+
+def _kind(block: Block) -> object:
+    return type(block) if isinstance(block, LinesBlock | ArrayBlock) else block.batch.schema
+
+
+def _check_alike(first: Block, block: Block, row: Row) -> None:
+    if block is not first and (type(block) is not type(first) or _kind(block) != _kind(first)):
+        cause = "differs in format or columns from the first shard, so they cannot share one file"
+        raise InputError(row.shard.location, cause, "Sample each kind of shard on its own.")
+
+
+def _write(temporary: Path, output: Path, like: Block, rows: list[Any]) -> None:
+    if not isinstance(like, LinesBlock | ArrayBlock):
+        from toolkit.data.parquet import Layout, write_batches
+
+        write_batches(temporary, Layout(like.batch.schema), rows)
+        return
+    form = Form("lines", COMPRESSION_SUFFIXES.get(output.suffix.lower(), "none"))
+    with writing_content(temporary, form) as write:
+        for number, stored in enumerate(rows):
+            if isinstance(like, ArrayBlock):
+                write(
+                    (b",\n" if number else b"[\n") + stored + (b"\n]\n" if number == len(rows) - 1 else b"")
+                )
+            else:
+                write(stored.removeprefix(BOM.encode()).removesuffix(b"\n") + b"\n")

@@ -1,0 +1,232 @@
+"""The files of a mix, and their content: decompressed, and in UTF-8 however they were saved."""
+
+import codecs
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from toolkit.data.jsonl import BOM, detect_encoding
+from toolkit.errors import InputError, first_line
+
+STDIN = "(standard input)"
+HUB_PREFIX = "hf://datasets/"
+
+Compression = Literal["gzip", "zstd", "none"]
+COMPRESSION_SUFFIXES: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip file",
+    b"BZh": "a bzip2 file",
+    b"\xfd7zXZ": "an xz file",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow file",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+_HEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    """Its path within the mix, which its edited copy keeps."""
+    location: str
+    """A path, a Hub address, or `STDIN`."""
+    size: int | None = None
+    """As stored. None for a pipe, which can be read only once."""
+    modified: int | None = None
+    spool: Path | None = None
+    """A local copy of a pipe or of a file on the Hub."""
+
+    @property
+    def path(self) -> Path | None:
+        """The file on this machine, if there is one."""
+        is_local = self.size is not None and not self.location.startswith(HUB_PREFIX)
+        return self.spool or (Path(self.location) if is_local else None)
+
+    def check_unchanged(self) -> None:
+        if self.modified is not None:
+            now = Path(self.location).stat()
+            if (now.st_size, now.st_mtime_ns) != (self.size, self.modified):
+                remedy = "Run again once it is complete."
+                raise InputError(self.location, "changed while it was being read", remedy)
+
+
+@dataclass(frozen=True)
+class Form:
+    """Told from a file's first bytes, not from its name."""
+
+    layout: Literal["lines", "array", "parquet"]
+    compression: Compression = "none"
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True)
+class Content:
+    form: Form
+    stored: Any
+    """The open file as it is stored."""
+    read: Callable[[int], bytes]
+    """The next bytes of a JSON file's content: as many as are asked for, unless it ends first."""
+
+    def position(self) -> int:
+        """How much of the stored file has been read."""
+        return int(self.stored.tell()) if self.stored.seekable() else 0
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A data file's stem and its whole suffix, such as ".jsonl.gz"."""
+    path = Path(name)
+    inner = Path(path.stem) if path.suffix.lower() in COMPRESSION_SUFFIXES else path
+    return inner.stem, path.name.removeprefix(inner.stem)
+
+
+def is_data_file(name: str) -> bool:
+    path = Path(name.lower())
+    suffix = Path(path.stem).suffix if path.suffix in COMPRESSION_SUFFIXES else path.suffix
+    return suffix in JSON_SUFFIXES + PARQUET_SUFFIXES
+
+
+@contextmanager
+def open_content(shard: Shard) -> Iterator[Content]:
+    with ExitStack() as stack:
+        stored = file = stack.enter_context(_open_stored(shard))
+        head = _peek(stored)
+        if head.startswith(b"PAR1"):
+            if not stored.seekable():  # Parquet is read from its end
+                stored = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, stored)
+            yield Content(Form("parquet"), stored, stored.read)
+            return
+
+        compression: Compression = "none"
+        if head.startswith(b"\x1f\x8b"):
+            compression = "gzip"
+        elif (
+            head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18"
+        ):  # a frame, or a skippable one
+            compression = "zstd"
+        if compression != "none":
+            file = io.BufferedReader(_Reader(_decompressed(stored, compression, shard)))
+            head = _peek(file)
+        for magic, kind in {**_UNREADABLE, b"PAR1": "a compressed Parquet file"}.items():
+            if head.startswith(magic):
+                remedy = "Give JSON Lines or a JSON array (plain, gzip or zstd), or Parquet."
+                raise InputError(shard.location, f"is {kind}", remedy)
+        if (encoding := detect_encoding(head)) != "utf-8":
+            file = io.BufferedReader(_Reader(_as_utf8(file, encoding, shard)))
+            head = _peek(file)
+        is_array = head.removeprefix(BOM.encode()).lstrip().startswith(b"[")
+        yield Content(Form("array" if is_array else "lines", compression, encoding), stored, file.read)
+
+
+@contextmanager
+def writing_content(path: Path, form: Form) -> Iterator[Callable[[bytes], object]]:
+    """A function that stores UTF-8 content in `form`. The same content always gives the same file."""
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("wb"))
+        if form.compression == "gzip":
+            file = stack.enter_context(_gzip().GzipFile("", "wb", fileobj=file, mtime=0))
+        elif form.compression == "zstd":
+            file = stack.enter_context(_zstd().ZstdFile(file, "wb"))
+        if form.encoding == "utf-8":
+            yield file.write
+        else:
+            decoder = codecs.getincrementaldecoder("utf-8")()
+            yield lambda data: file.write(decoder.decode(data).encode(form.encoding))
+
+
+@contextmanager
+def on_disk(shard: Shard) -> Iterator[Shard]:
+    """The shard as a local file, for work that reads it more than once."""
+    if shard.path:
+        yield shard
+        return
+    with tempfile.TemporaryDirectory(prefix="vea-toolkit-") as folder:
+        spool = Path(folder) / "shard"
+        with _open_stored(shard) as stored, spool.open("wb") as copy:
+            shutil.copyfileobj(stored, copy, 2**22)
+        yield replace(shard, spool=spool, size=spool.stat().st_size)
+
+
+@contextmanager
+def _open_stored(shard: Shard) -> Iterator[Any]:
+    if shard.spool is None and shard.location == STDIN:
+        yield sys.stdin.buffer
+    elif shard.spool is None and shard.location.startswith(HUB_PREFIX):
+        from toolkit.data.hub import open_hub_file
+
+        with open_hub_file(shard.location) as file:
+            yield file
+    else:
+        with (shard.spool or Path(shard.location)).open("rb") as file:
+            yield file
+
+
+def _peek(file: Any) -> bytes:
+    if hasattr(file, "peek"):
+        return bytes(file.peek(_HEAD_BYTES)[:_HEAD_BYTES])
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return bytes(head)
+
+
+def _decompressed(stored: Any, compression: Compression, shard: Shard) -> Iterator[bytes]:
+    if compression == "gzip":
+        file = _gzip().GzipFile(fileobj=stored, mode="rb")
+        faults = [_gzip().BadGzipFile, _gzip().isal_zlib.error]
+    else:
+        file, faults = _zstd().ZstdFile(stored), [_zstd().ZstdError]
+    try:
+        while chunk := file.read(2**20):
+            yield chunk
+    except (EOFError, *faults) as error:
+        cause = f"is a damaged or cut {compression} file ({first_line(error)})"
+        raise InputError(shard.location, cause, "Download or write it again.") from None
+
+
+def _as_utf8(file: Any, encoding: str, shard: Shard) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(iter(lambda: file.read(2**20), b""), encoding):
+            yield text.encode()
+    except UnicodeError:
+        cause = f"is not valid {encoding.upper()}"
+        raise InputError(shard.location, cause, "Save the file as UTF-8.") from None
+
+
+def _gzip() -> Any:
+    from isal import igzip  # several times as fast as the standard library's, in both directions
+
+    return igzip
+
+
+def _zstd() -> Any:
+    # Unlike the zstandard package, this one notices a file that is cut short.
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+class _Reader(io.RawIOBase):
+    """Chunks of bytes as a file."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size

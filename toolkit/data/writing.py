@@ -1,0 +1,120 @@
+"""Writing a whole mix anew, shard for shard, with a log's changes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from toolkit.data.copying import Misfit, content_sha256, copy_shard
+from toolkit.data.edit_log import Edit, LoggedShard
+from toolkit.data.mix import Mix, data_files
+from toolkit.data.shards import (
+    COMPRESSION_SUFFIXES,
+    PARQUET_SUFFIXES,
+    Compression,
+    Shard,
+    is_data_file,
+    on_disk,
+    open_content,
+    split_name,
+)
+from toolkit.errors import InputError
+from toolkit.outputs import check_names_a_file, check_outputs
+from toolkit.progress import Progress, silent
+
+
+def sibling(mix: Mix, output: str | Path, suffix: str) -> Path:
+    """A file beside the output and named after it: for `out.jsonl.gz` or `out/`, `out.SUFFIX`."""
+    path = Path(output)
+    path = path.resolve() if path.name in ("", "..") else path
+    return path.with_name(f"{path.name if mix.is_sharded else split_name(path.name)[0]}.{suffix}")
+
+
+def plan_targets(
+    mix: Mix, output: str | Path, beside: Sequence[Path], inputs: Sequence[Path] = ()
+) -> list[Path]:
+    """Where each shard's copy goes. Refuses a plan that would harm an input or leave a muddle."""
+    if mix.is_sharded:
+        folder = Path(output)
+        targets = [folder / shard.name for shard in mix.shards]
+        if is_data_file(folder.name):
+            raise InputError(output, f"names a file, and {mix.name} is a set of shards", "Name a folder.")
+        if Path(mix.name).is_dir() and folder.resolve().is_relative_to(Path(mix.name).resolve()):
+            raise InputError(
+                output, f"lies in {mix.name}, and would be read as part of it", "Name a folder beside it."
+            )
+        if strangers := set(data_files(folder)) - {*targets, *beside}:
+            remedy = "Choose an empty folder, so that the output is not mixed with other rows."
+            raise InputError(output, f"already holds {min(strangers)}", remedy)
+    else:
+        check_names_a_file(output)
+        targets = [Path(output)]
+        check_suffix(targets[0], mix.shards[0])
+    check_outputs([*targets, *beside], inputs=[*mix.files, *inputs])
+    return targets
+
+
+def check_suffix(output: Path, like: Shard) -> None:
+    """Refuse a name that promises another format than the input's, which the output keeps."""
+    if like.size is None or not is_data_file(output.name):
+        return
+    with open_content(like) as content:
+        is_parquet = content.form.layout == "parquet"
+    if is_parquet != output.name.lower().endswith(PARQUET_SUFFIXES):
+        kind, suffix = ("Parquet", ".parquet") if is_parquet else ("JSON", ".jsonl or .json")
+        raise InputError(output, f"would hold {kind}, as the input does", f"End its name in {suffix}.")
+
+
+def compression_for(output: Path, like: Shard) -> Compression | None:
+    """What the output's name asks for, if that differs from the input's name. None keeps the input's."""
+    if output.suffix == Path(like.name).suffix:
+        return None
+    return COMPRESSION_SUFFIXES.get(output.suffix.lower(), "none" if is_data_file(output.name) else None)
+
+
+def write_shards(
+    mix: Mix,
+    targets: Sequence[Path],
+    temporaries: Sequence[Path],
+    edits: Iterable[Edit],
+    *,
+    names: Sequence[str] | None = None,
+    reverse: bool = False,
+    progress: Progress = silent,
+) -> Iterator[LoggedShard]:
+    """Write each shard under its temporary name. `names` are the shards' names in `edits`, if others.
+
+    Before it raises `Misfit`, it yields that shard with an empty `edited_sha256`: if the shard is the wrong
+    file, that is the clearer complaint.
+    """
+    edits = iter(edits)
+    pending = next(edits, None)
+
+    def edits_of(name: str) -> Iterator[Edit]:
+        nonlocal pending
+        while pending and pending.shard == name:
+            yield pending
+            pending = next(edits, None)
+
+    names = names or [shard.name for shard in mix.shards]
+    for done, (shard, name, target, temporary) in enumerate(
+        zip(mix.shards, names, targets, temporaries, strict=True)
+    ):
+        progress("Writing", done, len(targets))
+        with on_disk(shard) as local, ThreadPoolExecutor(1) as other_core:
+            before = other_core.submit(content_sha256, local)
+            try:
+                after = copy_shard(
+                    local,
+                    temporary,
+                    edits_of(name),
+                    reverse=reverse,
+                    compression=compression_for(target, shard),
+                )
+            except Misfit:
+                yield LoggedShard(name=name, original_sha256=before.result(), edited_sha256="")
+                raise
+        shard.check_unchanged()
+        yield LoggedShard(name=name, original_sha256=before.result(), edited_sha256=after)
+    if pending:
+        raise Misfit(pending)
+    progress("Writing", len(targets), len(targets))

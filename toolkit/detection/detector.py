@@ -1,0 +1,68 @@
+"""Patterns or a judge: one way in for the stages that need a mix's flagged rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from toolkit.data.mix import Mix
+from toolkit.data.reading import Reader
+from toolkit.detection.behaviour import Behaviour
+from toolkit.detection.finder import Found, find_by_pattern
+from toolkit.detection.survey import Survey
+from toolkit.outputs import user_cache
+from toolkit.progress import Progress
+
+if TYPE_CHECKING:
+    from toolkit.detection.cascade import Judge
+    from toolkit.llm.client import Client, Endpoint
+
+
+@dataclass(frozen=True)
+class Detector:
+    behaviour: Behaviour
+    judge: "Judge | None"
+    client: "Client | None"
+    survey: Survey = field(default_factory=Survey)
+    """Whole once `find` has yielded its last row."""
+
+    @property
+    def name(self) -> str:
+        return self.judge.name if self.judge else "patterns"
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "behaviour": self.behaviour.name,
+            "patterns": self.behaviour.fingerprint,
+            "judge": self.judge and self.judge.settings(self.behaviour),
+        }
+
+    def find(self, mix: Mix, progress: Progress, workers: int | None) -> Iterator[Found]:
+        """Each flagged row, in order. A judge reads the mix twice, so it must be `rereadable`."""
+        if not (self.judge and self.client):
+            return find_by_pattern(Reader(mix, progress, "Scanning"), self.behaviour, self.survey, workers)
+        from toolkit.detection.cascade import find_by_judge, plan_jobs
+
+        jobs = plan_jobs(mix, self.behaviour, self.judge, self.survey, progress, workers)
+        return find_by_judge(jobs, self.behaviour, self.judge, self.client, self.survey)
+
+
+@contextmanager
+def open_detector(
+    behaviour: Behaviour, judge: "Judge | None", cache: str | Path | None
+) -> Iterator[Detector]:
+    with open_client(judge.endpoint if judge else None, cache) as client:
+        yield Detector(behaviour, judge, client)
+
+
+@contextmanager
+def open_client(endpoint: "Endpoint | None", cache: str | Path | None) -> Iterator["Client | None"]:
+    """The default cache is the user's, so that a rerun finds it from any folder."""
+    if endpoint is None:
+        yield None
+        return
+    from toolkit.llm.client import Client  # a scan by pattern should not wait for this import
+
+    with Client(endpoint, Path(cache) if cache else user_cache() / "llm") as client:
+        yield client

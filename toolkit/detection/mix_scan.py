@@ -1,0 +1,91 @@
+"""The scanning stage: from a mix to its rates, a file of hits and a manifest."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from toolkit.data.mix import MixLike, open_mix, rereadable
+from toolkit.data.provenance import inputs_of
+from toolkit.data.rows import Row
+from toolkit.data.shards import split_name
+from toolkit.detection.behaviour import BehaviourLike, load_behaviour
+from toolkit.detection.detector import open_detector
+from toolkit.detection.scan import Detection
+from toolkit.detection.summary import Summary, summarise
+from toolkit.manifest import Manifest, file_sha256
+from toolkit.outputs import check_names_a_file, check_outputs, staged
+from toolkit.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from toolkit.detection.cascade import Judge
+    from toolkit.llm.client import Usage
+
+
+@dataclass(frozen=True)
+class ScanResult(Summary):
+    behaviour: str
+    detector: str
+    shards: int
+    revision: str | None
+    usage: "Usage | None"
+    output: Path | None
+    manifest: Path | None
+
+
+def scan_mix(
+    mix: MixLike,
+    output: str | Path | None = None,
+    *,
+    behaviour: BehaviourLike = "vea",
+    judge: "Judge | None" = None,
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    progress: Progress = silent,
+) -> ScanResult:
+    """Count a behaviour in a mix's assistant turns. `output` gets a line for each flagged row."""
+    mix, behaviour = open_mix(mix), load_behaviour(behaviour)
+    paths = hits_paths(output) if output else []
+    check_outputs(paths, inputs=mix.files)
+    with ExitStack() as stack:
+        detector = stack.enter_context(open_detector(behaviour, judge, cache))
+        temporaries = stack.enter_context(staged(*paths))
+        found = detector.find(stack.enter_context(rereadable(mix)) if judge else mix, progress, workers)
+        if paths:
+            with temporaries[0].open("w", encoding="ascii", newline="\n") as file:
+                file.writelines(json.dumps(_hits_line(row, detection)) + "\n" for row, detection in found)
+            Manifest(
+                stage="scan",
+                settings={"mix": mix.settings(), **detector.settings()},
+                inputs=inputs_of(mix),
+                outputs={paths[0].name: file_sha256(temporaries[0])},
+                counts={"survey": detector.survey.to_json()},
+            ).write(temporaries[1])
+        else:
+            for _ in found:
+                pass
+    return ScanResult(
+        **vars(summarise(detector.survey, behaviour, is_judged=judge is not None)),
+        behaviour=behaviour.name,
+        detector=detector.name,
+        shards=len(mix.shards),
+        revision=mix.revision,
+        usage=detector.client.usage if detector.client else None,
+        output=paths[0] if paths else None,
+        manifest=paths[1] if paths else None,
+    )
+
+
+def hits_paths(output: str | Path) -> list[Path]:
+    """The file of hits, and its manifest."""
+    check_names_a_file(output)
+    return [Path(output), Path(output).with_name(f"{split_name(Path(output).name)[0]}.manifest.json")]
+
+
+def _hits_line(row: Row, detection: Detection) -> dict[str, Any]:
+    hits = [
+        {"quote": hit.quote, "group": hit.group} | ({"side": text.side} if text.side else {})
+        for text, hit in detection.hits
+    ]
+    return {"row": row.index, "source": row.source, "hits": hits}

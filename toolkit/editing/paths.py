@@ -1,0 +1,50 @@
+"""Where an editing run writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolkit.data.edit_log import FORMAT, Mode
+from toolkit.data.mix import Mix
+from toolkit.data.shards import split_name
+from toolkit.data.writing import plan_targets, sibling
+from toolkit.errors import InputError
+from toolkit.outputs import check_names_a_file, check_replaceable
+
+
+@dataclass(frozen=True)
+class Paths:
+    output: Path
+    """A file, or a folder of shards."""
+    shards: list[Path]
+    edits: Path
+    manifest: Path
+
+    @property
+    def all(self) -> list[Path]:
+        """In the order in which they are put in place."""
+        return [*self.shards, self.edits, self.manifest]
+
+
+def plan_paths(
+    mix: Mix, mode: Mode, output: str | Path | None, edits: str | Path | None, inputs: list[Path]
+) -> Paths:
+    """Each mode has its own default names, so that one arm never replaces another."""
+    arm = "edited" if mode == "edit" else mode
+    if mix.revision:
+        folder, stem, suffix = Path(), mix.name.partition("@")[0].rpartition("/")[2], ""
+    elif mix.folder:
+        folder, stem, suffix = mix.folder.parent, mix.folder.name, ""
+    elif (shard := mix.shards[0]).modified is not None or mix.is_part:
+        folder, (stem, suffix) = Path(shard.location).parent, split_name(shard.name)
+    elif output:
+        folder, stem, suffix = Path(), split_name(Path(output).name)[0].removesuffix(f".{arm}"), ""
+    else:
+        raise InputError(mix.name, "is a pipe, so the output has no default place", "Name it with -o.")
+
+    output = output or folder / f"{stem}.{arm}{suffix}"
+    manifest = sibling(mix, output, "manifest.json")
+    check_names_a_file(edits or "")
+    edits = Path(edits or manifest.with_name(f"{stem}{'' if mode == 'edit' else f'.{mode}'}.edits.jsonl"))
+    shards = plan_targets(mix, output, [edits, manifest], inputs)
+    check_replaceable(edits, "an edit log", FORMAT.encode())
+    return Paths(Path(output), shards, edits, manifest)

@@ -1,0 +1,60 @@
+"""What a run would cost, worked out without sending anything."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from toolkit.llm.client import Client
+from toolkit.llm.prompts import Messages
+from toolkit.llm.tokens import estimate_tokens
+
+Price = tuple[float, float]
+"""Dollars for a million prompt tokens, and for a million completion tokens."""
+
+REPLY_TOKENS = 60
+"""Assumed for each call: a quote or a patch in JSON. A reasoning model's hidden tokens come on top."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    model: str
+    calls: int
+    cached_calls: int
+    """These cost nothing, and are in no other figure."""
+    prompt_tokens: int
+    completion_tokens: int
+    price: Price | None
+    dollars: float | None
+    """None if the price is not known."""
+
+
+class Bill:
+    """Adds up the requests that a client would send."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._calls = self._cached_calls = self._tokens = 0
+
+    def add(self, messages: Messages, kind: type[BaseModel]) -> None:
+        if self._client.is_cached(messages, kind):
+            self._cached_calls += 1
+        else:
+            self._calls += 1
+            self._tokens += estimate_tokens(messages)
+
+    def cost(self, price: Price | None) -> Cost:
+        endpoint, written = self._client.endpoint, self._calls * REPLY_TOKENS
+        price = price or (list_price(endpoint.model) if endpoint.is_openai else None)
+        dollars = (self._tokens * price[0] + written * price[1]) / 1e6 if price else None
+        return Cost(endpoint.model, self._calls, self._cached_calls, self._tokens, written, price, dollars)
+
+
+def list_price(model: str) -> Price | None:
+    """OpenAI's price as of the installed genai-prices, which needs no network."""
+    from genai_prices import Usage, calc_price
+
+    try:  # for a thousand tokens, since some models charge more in very long prompts
+        price = calc_price(Usage(input_tokens=1000, output_tokens=1000), model, provider_id="openai")
+    except LookupError:
+        return None
+    return float(price.input_price * 1000), float(price.output_price * 1000)
