@@ -1,0 +1,158 @@
+"""A scan or an edit, done one shard at a time and then merged into what one machine would have written.
+
+Each shard goes through the same function as a whole mix does, and leaves a *part*. The merge only renumbers
+rows and adds counts.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from toolkit.data.edit_log import Edit, LoggedShard, collecting_entries, read_edit_log
+from toolkit.data.jsonl import read_objects
+from toolkit.data.mix import Mix
+from toolkit.data.shards import split_name
+from toolkit.detection.behaviour import Behaviour, load_behaviour
+from toolkit.detection.cascade import Judge
+from toolkit.detection.detector import Detector
+from toolkit.detection.mix_scan import hits_paths, scan_mix
+from toolkit.detection.summary import Summary, summarise
+from toolkit.detection.survey import NO_REPLY, Survey
+from toolkit.editing.counts import Account, account_for
+from toolkit.editing.filter import filter_manifest, filter_mix
+from toolkit.editing.paths import plan_paths
+from toolkit.errors import InputError
+from toolkit.llm.client import Endpoint
+from toolkit.manifest import Manifest, file_sha256, fingerprint, read_manifest_file
+from toolkit.outputs import check_outputs, staged
+
+_PART = "part"
+
+
+@dataclass(frozen=True)
+class Job:
+    """It holds only names and settings, since it travels to other machines."""
+
+    mix: Mix
+    output: Path
+    behaviour: str | Path
+    judge: Judge | None
+    rewriter: Endpoint | None
+
+    @property
+    def folder(self) -> Path:
+        return self.output.with_name(f"{self.output.name}.parts")
+
+    def part(self, index: int, behaviour: Behaviour) -> Path:
+        """Named after all that decides its content, so that a merge cannot take another run's part."""
+        identity = [
+            repr(self._shard_as_mix(index)),
+            Detector(behaviour, self.judge, None).settings(),
+            self.rewriter and [self.rewriter.settings(), behaviour.rubric, behaviour.edit_rule],
+        ]
+        return self.folder / f"{index:05d}-{fingerprint(identity)}"
+
+    def scan_shard(self, index: int, behaviour: Behaviour) -> Summary:
+        output = self.part(index, behaviour) / f"{_PART}.jsonl"
+        mix, cache = self._shard_as_mix(index), self._cache(index)
+        return scan_mix(mix, output, behaviour=behaviour, judge=self.judge, cache=cache, workers=1)
+
+    def edit_shard(self, index: int, behaviour: Behaviour) -> Account:
+        part = self.part(index, behaviour)
+        return filter_mix(
+            self._shard_as_mix(index),
+            self._edited(index, part),
+            part / "edits.jsonl",
+            behaviour=behaviour,
+            judge=self.judge,
+            rewriter=self.rewriter,
+            cache=self._cache(index),
+            workers=1,
+        )
+
+    def merge_scans(self) -> Summary:
+        behaviour, paths = load_behaviour(self.behaviour), hits_paths(self.output)
+        check_outputs(paths, inputs=self.mix.files)
+        parts, survey = self._finished_parts(behaviour)
+        with staged(*paths) as (hits, manifest):
+            with hits.open("w", encoding="ascii", newline="\n") as file:
+                for part, _, first_row in parts:
+                    for _, line in read_objects(part / f"{_PART}.jsonl"):
+                        file.write(json.dumps(line | {"row": first_row + line["row"]}) + "\n")
+            Manifest(
+                stage="scan",
+                settings=parts[0][1].settings | {"mix": self.mix.settings()},
+                inputs={name: each for _, own, _ in parts for name, each in own.inputs.items()},
+                outputs={self.output.name: file_sha256(hits)},
+                counts={"survey": survey.to_json()},
+            ).write(manifest)
+        return summarise(survey, behaviour, is_judged=self.judge is not None)
+
+    def merge_edits(self) -> Account:
+        behaviour, paths = load_behaviour(self.behaviour), plan_paths(self.mix, "edit", self.output, None, [])
+        parts, survey = self._finished_parts(behaviour)
+        settings = parts[0][1].settings | {"mix": self.mix.settings()}
+        shards: list[LoggedShard] = []
+
+        def renumbered() -> Iterator[Edit]:
+            for part, _, first_row in parts:
+                header, edits = read_edit_log(part / "edits.jsonl")
+                shards.extend(header.shards)
+                yield from (edit.model_copy(update={"row": first_row + edit.row}) for edit in edits)
+
+        with (
+            staged(*paths.all) as temporaries,
+            collecting_entries(paths.edits.parent, renumbered()) as entries,
+        ):
+            for index, (part, _, _) in enumerate(parts):
+                _link_or_copy(self._edited(index, part), temporaries[index])
+            entries.write_log(
+                temporaries[-2],
+                mode="edit",
+                behaviour=behaviour.name,
+                editor=settings["editor"],
+                shards=shards,
+            )
+            account = account_for(entries, survey, behaviour.groups, by_pattern=self.judge is None)
+            manifest = filter_manifest(
+                self.mix, paths, temporaries, shards, settings, account, survey.to_json()
+            )
+            manifest.write(temporaries[-1])
+        return account
+
+    def _finished_parts(self, behaviour: Behaviour) -> tuple[list[tuple[Path, Manifest, int]], Survey]:
+        """Each part with its manifest and the number of its first row, and the survey of them all."""
+        parts, survey = [], Survey()
+        for index, shard in enumerate(self.mix.shards):
+            part = self.part(index, behaviour)
+            if (manifest := read_manifest_file(part / f"{_PART}.manifest.json")) is None:
+                remedy = "Run its task again; if the shard or the settings changed, use a new logging_dir."
+                raise InputError(shard.location, f"has no finished part in {self.folder}", remedy)
+            parts.append((part, manifest, survey.total.rows))
+            survey.add(Survey.from_json(manifest.counts["survey"]))
+        if all(set(tally.openings) <= {NO_REPLY} for tally in survey.by_source.values()):
+            raise InputError(self.mix.name, "has no assistant text in any row", "Name an SFT mix.")
+        return parts, survey
+
+    def _shard_as_mix(self, index: int) -> Mix:
+        shard = self.mix.shards[index]
+        return replace(
+            self.mix, name=shard.location, shards=(shard,), folder=None, revision=None, is_part=True
+        )
+
+    def _edited(self, index: int, part: Path) -> Path:
+        return part / f"{_PART}{split_name(self.mix.shards[index].name)[1]}"
+
+    def _cache(self, index: int) -> Path:
+        """One for each shard, since SQLite is not safe across machines."""
+        return self.folder / "cache" / f"{index:05d}"
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
