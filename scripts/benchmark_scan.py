@@ -29,6 +29,7 @@ import pyarrow.parquet as pq
 from toolkit.data.edit_log import read_edit_log
 from toolkit.data.reading import read_mix
 from toolkit.detection.cascade import Judge
+from toolkit.editing.counts import removed_characters
 from toolkit.editing.dry_run import dry_run
 from toolkit.llm.client import Endpoint
 from toolkit.llm.tokens import text_tokens
@@ -131,16 +132,14 @@ class Benchmark:
         patches = rewritten = 0.0
         for row in read_mix(self.mix):
             if edit := edits.get(row.index):
-                # A rewriter's reply for the same edit: each flagged sentence quoted whole, and what is left of it.
-                lost = sum(len(patch.quote) - len(patch.replacement) for patch in edit.patches) // len(
-                    edit.hits
-                )
+                # A rewriter's reply for the same edit: each flagged sentence, and what is left of it.
+                lost = removed_characters(edit) // len(edit.hits)
                 reply = [{"quote": hit.quote, "replacement": hit.quote[lost:]} for hit in edit.hits]
                 patches += text_tokens(json.dumps({"patches": reply, "dismissed": []}, ensure_ascii=False))
                 rewritten += sum(text_tokens(text.value) for text in row.assistant_texts())
         return (
             f"The cascade sends {cascade:,} tokens, {cascade / whole:.1%} of --judge-all's {whole:,}.\n"
-            f"Patches are {patches:,.0f} tokens, {patches / rewritten:.1%} of the rewritten rows' {rewritten:,.0f}."
+            f"Patches are {patches:,.0f} tokens, {patches / rewritten:.1%} of their rows' {rewritten:,.0f}."
         )
 
 

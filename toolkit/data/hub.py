@@ -13,6 +13,8 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, Revi
 from toolkit.data.shards import HUB_PREFIX, Shard, is_data_file
 from toolkit.errors import InputError, first_line
 
+_GATED = "is a gated data set", "Accept its terms on its Hub page, and log in with `hf auth login`."
+
 
 def hub_shards(name: str, subset: str | None, split: str | None) -> tuple[list[Shard], str]:
     """The shards of `org/name[@revision]`, and the commit to which they are pinned."""
@@ -33,9 +35,8 @@ def hub_shards(name: str, subset: str | None, split: str | None) -> tuple[list[S
     sizes = {file.rfilename: file.size for file in info.siblings or ()}
     root = commonpath([dirname(path) for path in paths]) or "."
     prefix = f"{HUB_PREFIX}{repository}@{info.sha}"
-    return [Shard(relpath(path, root), f"{prefix}/{path}", sizes.get(path) or 0) for path in paths], str(
-        info.sha
-    )
+    shards = [Shard(relpath(path, root), f"{prefix}/{path}", sizes.get(path) or 0) for path in paths]
+    return shards, str(info.sha)
 
 
 @contextmanager
@@ -54,8 +55,8 @@ def _splits(name: str, repository: str, commit: str, subset: str | None) -> dict
         with quiet:
             builder = datasets.load_dataset_builder(HUB_PREFIX + repository, subset, revision=commit)
     except (ValueError, RuntimeError, FileNotFoundError) as error:
-        if isinstance(error.__context__, GatedRepoError):
-            raise error.__context__ from None
+        if "is a gated dataset" in str(error):  # `datasets` has no class for this
+            raise InputError(name, *_GATED) from None
         cause = f"cannot be resolved to files ({' '.join(str(error).split())[:300]})"
         raise InputError(name, cause, "Pick a subset with --subset, or download the files.") from None
     return dict(builder.config.data_files)
@@ -66,8 +67,7 @@ def _explaining(name: str) -> Iterator[None]:
     try:
         yield
     except GatedRepoError:
-        remedy = "Accept its terms on its Hub page, and log in with `hf auth login`."
-        raise InputError(name, "is a gated data set", remedy) from None
+        raise InputError(name, *_GATED) from None
     except RevisionNotFoundError:
         raise InputError(
             name, "names a revision that the data set lacks", "Check the part after @."

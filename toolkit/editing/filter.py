@@ -14,7 +14,7 @@ from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
 from toolkit.data.provenance import hashes_of
 from toolkit.data.reading import Reader
 from toolkit.data.rows import Row
-from toolkit.data.writing import write_shards
+from toolkit.data.writing import check_suffix, write_shards
 from toolkit.detection.behaviour import Behaviour, BehaviourLike, load_behaviour
 from toolkit.detection.cascade import Judge
 from toolkit.detection.detector import open_client, open_detector
@@ -69,10 +69,12 @@ def filter_mix(
     Another `mode` makes a control arm for that edit, or for the edit in the log that `match` names.
     """
     _check_choices(mode, match, judge or rewriter)
-    behaviour = load_behaviour(behaviour)
+    behaviour, mix = load_behaviour(behaviour), open_mix(mix)
+    paths = plan_paths(mix, mode, output, edits, [Path(match)] if match else [])
     with ExitStack() as stack:
-        mix = stack.enter_context(rereadable(open_mix(mix)))
-        paths = plan_paths(mix, mode, output, edits, [Path(match)] if match else [])
+        mix = stack.enter_context(rereadable(mix))
+        if not mix.is_sharded:  # a pipe's format is known only now
+            check_suffix(paths.output, mix.shards[0])
         temporaries = stack.enter_context(staged(*paths.all))
         detector = stack.enter_context(open_detector(behaviour, judge, cache))
         editor = RowEditor(behaviour, stack.enter_context(open_client(rewriter, cache)), detector.client)
