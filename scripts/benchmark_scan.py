@@ -9,6 +9,7 @@ ten quick patterns, and report nothing. It needs 22 times --megabytes of disk.
 
 import argparse
 import json
+import os
 import random
 import re
 import shutil
@@ -58,6 +59,7 @@ def main() -> None:
     parser.add_argument("--folder", help="where to put the temporary files")
     given = parser.parse_args()
     datasets.disable_progress_bars()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start of ours would compile its imports
     with tempfile.TemporaryDirectory(dir=given.folder) as name:
         Benchmark(Path(name), given.labelled, given.megabytes, given.repeats).run()
 

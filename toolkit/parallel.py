@@ -1,5 +1,6 @@
 """Running a function over a stream of tasks on several cores, in order and in bounded memory."""
 
+import gc
 import os
 import signal
 import sys
@@ -65,6 +66,7 @@ def _start_worker(function: Callable[[Any], Any]) -> None:
 
     global _function
     _function = function
+    gc.freeze()  # a collection would walk, and so copy, all that the parent holds
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent winds the pool down
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

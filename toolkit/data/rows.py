@@ -1,6 +1,7 @@
 """One row of a mix: its turns, and where in the row each piece of text is stored.
 
 These are msgspec structs because a scan builds millions, and frozen dataclasses are slow to build.
+They form no cycles, so the garbage collector need not track them.
 """
 
 import re
@@ -18,7 +19,7 @@ SIDES = ("chosen", "rejected")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Text(Struct, frozen=True):
+class Text(Struct, frozen=True, gc=False):
     """One string of a turn. Hits and patches count their offsets in `value`."""
 
     path: JsonPath
@@ -32,7 +33,7 @@ class Text(Struct, frozen=True):
         return next((side for side in SIDES if self.path[:1] == (side,)), None)
 
 
-class Turn(Struct, frozen=True):
+class Turn(Struct, frozen=True, gc=False):
     role: str
     texts: tuple[Text, ...]
     extras: dict[str, Any] = {}
@@ -41,7 +42,7 @@ class Turn(Struct, frozen=True):
     """False if it also has an image or some such part."""
 
 
-class Row(Struct, frozen=True):
+class Row(Struct, frozen=True, gc=False):
     index: int
     """Counted from 0 over the data rows of the whole mix."""
     shard: Shard
