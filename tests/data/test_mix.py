@@ -61,3 +61,9 @@ def test_a_mistyped_path_is_not_taken_for_a_hub_data_set(folder, name, message):
 def test_a_split_of_local_files_is_refused_rather_than_ignored(folder):
     with pytest.raises(InputError, match="no subsets or splits"):
         open_mix(folder, split="test")
+
+
+def test_a_path_through_a_parent_neither_repeats_a_shard_nor_names_one_outside_the_mix(folder, monkeypatch):
+    monkeypatch.chdir(folder / "sub")
+    assert names(["c.JSONL", "../b.jsonl", "../sub/c.JSONL"]) == ["b.jsonl", "sub/c.JSONL"]
+    assert (open_mix("..").folder, names("..")) == (folder, names(folder))

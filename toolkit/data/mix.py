@@ -114,14 +114,24 @@ def _local_mix(names: list[str]) -> Mix:
         if first.exists() and not first.is_dir():
             return Mix(names[0], (Shard(first.name, names[0]),))
 
-    files = {file.absolute(): file for name in names for file in _files(name)}
+    files = {_absolute(file): file for name in names for file in _files(name)}
     is_one_folder = len(names) == 1 and first.is_dir()
-    folder = first.absolute() if is_one_folder else Path(os.path.commonpath([file.parent for file in files]))
+    folder = _absolute(first) if is_one_folder else Path(os.path.commonpath([file.parent for file in files]))
     shards = [_shard(file, absolute.relative_to(folder).as_posix()) for absolute, file in files.items()]
     shards.sort(key=lambda shard: shard.name)
     _check_no_copies(shards)
     name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-    return Mix(name, tuple(shards), folder=Path(os.path.normpath(folder)))
+    return Mix(name, tuple(shards), folder=folder)
+
+
+def _absolute(path: Path) -> Path:
+    """Without "..", which in a shard's name would put its copy outside the output folder.
+
+    What follows the last one is left unresolved: in the Hub's cache, shards are links to nameless blobs.
+    """
+    parts = path.absolute().parts
+    end = max((number + 1 for number, part in enumerate(parts) if part == ".."), default=1)
+    return Path(*parts[:end]).resolve().joinpath(*parts[end:])
 
 
 def _files(name: str) -> list[Path]:
