@@ -3,6 +3,8 @@ import pytest
 from tests.forms import save
 from tests.helpers import CLEAN, chat
 from toolkit.data.mix import open_mix
+from toolkit.data.sample import sample_mix
+from toolkit.editing.filter import filter_mix
 from toolkit.errors import InputError
 
 
@@ -14,10 +16,10 @@ def folder(tmp_path, monkeypatch):
         "a.parquet",
         "sub/c.JSONL",
         ".cache/d.jsonl",
-        "a.edits.jsonl",
         "dataset_info.json",
     ):
         save([chat(CLEAN)], tmp_path / "data [v1]" / name)
+    save([{"format": "vea-toolkit/edit-log"}], tmp_path / "data [v1]" / "a.edits.jsonl")
     (tmp_path / "data [v1]" / "README.md").write_text("Not rows.")
     return tmp_path / "data [v1]"
 
@@ -67,3 +69,29 @@ def test_a_path_through_a_parent_neither_repeats_a_shard_nor_names_one_outside_t
     monkeypatch.chdir(folder / "sub")
     assert names(["c.JSONL", "../b.jsonl", "../sub/c.JSONL"]) == ["b.jsonl", "sub/c.JSONL"]
     assert (open_mix("..").folder, names("..")) == (folder, names(folder))
+
+
+@pytest.mark.parametrize("name", ["code.edits.jsonl", "rejected.json"])
+def test_a_shard_that_is_only_named_like_our_files_is_read(folder, name):
+    save([chat(CLEAN)], folder / name)
+    assert name in names(folder)
+
+
+@pytest.mark.parametrize("name", ["e.jsonl.bz2", "e.parquet.incomplete", "sub/e.arrow", "e.csv"])
+def test_rows_in_another_form_are_not_left_out_in_silence(folder, caplog, name):
+    for harmless in ("b.jsonl.sha256", "a.edits.html"):
+        (folder / harmless).touch()
+    assert len(names(folder)) == 3
+    assert not caplog.messages
+    (folder / name).touch()
+    assert len(names(folder)) == 3
+    assert [f"{name} may hold rows" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("make", [filter_mix, lambda mix, output: sample_mix(mix, output, 1)])
+def test_a_sample_or_an_edit_under_any_name_is_not_counted_with_its_origin(folder, monkeypatch, make):
+    make("data [v1]/b.jsonl", folder / "new.jsonl")
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match=r"new.jsonl: was made from .*b.jsonl"):
+        open_mix(".")
+    assert names(["a.parquet", "new.jsonl"]) == ["a.parquet", "new.jsonl"]

@@ -1,6 +1,7 @@
 """What a user means by MIX: files, a folder, a glob, standard input or a Hub data set."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,19 @@ from pathlib import Path
 
 from toolkit.data.shards import HUB_PREFIX, STDIN, Shard, is_data_file, on_disk, split_name
 from toolkit.errors import InputError
+from toolkit.manifest import read_manifest_file
+
+logger = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?:@\S+)?")
 # Files that lie among shards and hold no rows: ours, and those of `datasets`.
-_NOT_SHARDS = re.compile(
-    r"(?:.*\.)?(?:manifest\.json|edits\.jsonl|rejected\.json)|dataset_infos?\.json|state\.json"
-)
+_NOT_SHARDS = re.compile(r"(?:.*\.)?manifest\.json|dataset_infos?\.json|state\.json")
+# A mix of code edits or of preference pairs may use these names too, so the content decides.
+_PERHAPS_OURS = re.compile(r"(?:.*\.)?(?:edits\.jsonl|rejected\.json)")
+_OUR_FORMAT = b'"vea-toolkit/'
+# Rows in a form that is not read, or a download that is not finished.
+_OTHER_DATA = re.compile(r".*\.(?:(?:jsonl?|ndjson|parquet)\..+|arrow|[ct]sv(?:\.\w+)?)", re.IGNORECASE)
+_CHECKSUM_SUFFIXES = (".crc", ".md5", ".sha256", ".lock")
 _ARM_SUFFIX = re.compile(r"\.(?:edited|placebo|drop|random-drop)\Z")
 
 
@@ -94,7 +102,7 @@ def rereadable(mix: Mix) -> Iterator[Mix]:
 
 def data_files(folder: Path) -> list[Path]:
     """What would be read as shards in a folder and the folders below it."""
-    return _matching(f"{glob.escape(str(folder))}/**")
+    return [path for path in _matching(_all_in(folder)) if _is_shard(path)]
 
 
 def _is_hub_id(name: str) -> bool:
@@ -140,16 +148,41 @@ def _files(name: str) -> list[Path]:
         return [path]
     if not path.is_dir() and glob.escape(name) == name:
         raise InputError(name, "does not exist", "Check the path.")
-    if not (files := data_files(path) if path.is_dir() else _matching(name)):
+    found = _matching(_all_in(path) if path.is_dir() else name)
+    if not (files := [file for file in found if _is_shard(file)]):
         remedy = "A shard's name ends in .jsonl, .json or .parquet, with .gz or .zst if it is compressed."
         raise InputError(name, "holds no data files", remedy)
+    if unread := sorted(file for file in found if _is_other_data(file.name)):
+        logger.warning(
+            "%s%s may hold rows, and is left out: a shard's name ends in .jsonl, .json or .parquet, "
+            "with .gz or .zst if it is compressed.",
+            unread[0],
+            f" (with {len(unread) - 1:,} more)" if unread[1:] else "",
+        )
     return files
+
+
+def _all_in(folder: Path) -> str:
+    return f"{glob.escape(str(folder))}/**"
 
 
 def _matching(pattern: str) -> list[Path]:
     # Unlike pathlib, glob passes over hidden files, among which are caches and unfinished outputs.
     paths = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
-    return [p for p in paths if is_data_file(p.name) and not _NOT_SHARDS.fullmatch(p.name) and not p.is_dir()]
+    return [path for path in paths if not path.is_dir()]
+
+
+def _is_shard(path: Path) -> bool:
+    if _PERHAPS_OURS.fullmatch(path.name):
+        with path.open("rb") as file:
+            return _OUR_FORMAT not in file.read(200)
+    return is_data_file(path.name) and not _NOT_SHARDS.fullmatch(path.name)
+
+
+def _is_other_data(name: str) -> bool:
+    return (
+        bool(_OTHER_DATA.fullmatch(name)) and not is_data_file(name) and not name.endswith(_CHECKSUM_SUFFIXES)
+    )
 
 
 def _shard(path: Path, name: str) -> Shard:
@@ -159,10 +192,23 @@ def _shard(path: Path, name: str) -> Shard:
 
 def _check_no_copies(shards: list[Shard]) -> None:
     """A shard beside its own compressed, converted or edited copy would be counted twice."""
+    remedy = "Move one of them away, or name the shards with a glob."
+    files = {Path(shard.location).resolve(): shard for shard in shards}
+    for shard in shards:
+        for origin in _origins(Path(shard.location)):
+            if (other := files.get(origin.resolve(), shard)) is not shard:
+                raise InputError(shard.location, f"was made from {other.location}", remedy)
     seen: dict[tuple[str, ...], Shard] = {}
     for shard in shards:
         *folders, name = shard.name.split("/")
         key = tuple(_ARM_SUFFIX.sub("", part) for part in (*folders, split_name(name)[0]))
         if (other := seen.setdefault(key, shard)) is not shard:
-            remedy = "Move one of them away, or name the shards with a glob."
             raise InputError(shard.location, f"looks like a copy of {other.location}", remedy)
+
+
+def _origins(path: Path) -> list[Path]:
+    """The files from which the toolkit made this one, such as a sample, if a manifest beside it says so."""
+    manifest = read_manifest_file(path.with_name(f"{split_name(path.name)[0]}.manifest.json"))
+    if manifest is None or path.name not in manifest.outputs:
+        return []
+    return [Path(each.path) for each in manifest.inputs.values()]

@@ -22,6 +22,8 @@ def hashes_of(
     """A rewritten mix's inputs and outputs, with the log's hashes, which are of the content."""
     inputs, outputs = {}, {}
     for shard, target, logged in zip(mix.shards, targets, shards, strict=True):
-        inputs[shard.name] = Input(path=shard.location, sha256=logged.original_sha256)
+        # Absolute, as in other manifests, so that it means the same from any folder.
+        place = str(shard.path.resolve()) if shard.path and not shard.spool else shard.location
+        inputs[shard.name] = Input(path=place, sha256=logged.original_sha256)
         outputs[target.relative_to(output.parent).as_posix()] = logged.edited_sha256
     return inputs, outputs
