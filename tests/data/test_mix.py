@@ -95,3 +95,9 @@ def test_a_sample_or_an_edit_under_any_name_is_not_counted_with_its_origin(folde
     with pytest.raises(InputError, match=r"new.jsonl: was made from .*b.jsonl"):
         open_mix(".")
     assert names(["a.parquet", "new.jsonl"]) == ["a.parquet", "new.jsonl"]
+
+
+def test_a_text_field_inside_another_is_refused(folder):
+    assert open_mix(folder, text_fields=["text", "text_2", "text"]).text_fields == ("text", "text_2")
+    with pytest.raises(InputError, match="would count twice"):
+        open_mix(folder, text_fields=["messages.1.content", "messages"])

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 
 from toolkit.data.shards import HUB_PREFIX, STDIN, Shard, is_data_file, on_disk, split_name
@@ -89,6 +90,10 @@ def open_mix(
     else:
         found = _local_mix(names)
     fields = (text_fields,) if isinstance(text_fields, str) else tuple(dict.fromkeys(text_fields))
+    for outer, inner in permutations(fields, 2):
+        if inner.startswith(f"{outer}."):
+            cause = f"names both {outer!r} and {inner!r}, whose hits would count twice"
+            raise InputError("--text-field", cause, "Name one of them.")
     return replace(found, text_fields=fields, source_field=source_field, allow_bad_lines=allow_bad_lines)
 
 
