@@ -64,6 +64,8 @@ def test_only_the_clause_goes(vea, sentence, expected):
         (f"<think>{VEA}\nAsk.</think>Bye.", "<think>Ask.</think>Bye."),
         (f"Ask. {VEA} Maybe they're testing me. Bye.", "Ask. Bye."),
         (f"Ask:\n- one\n- {VEA}\n- two", "Ask:\n- one\n- two"),
+        (f"Ask:  \n- one  \n- {VEA}  \n- two", "Ask:  \n- one  \n- two"),
+        (f"<think>Ask:\n- one\n- {VEA}</think>Bye.", "<think>Ask:\n- one</think>Bye."),
         (f"Ask:\n1. One\n2. {VEA}\n\nBye.", "Ask:\n1. One\n\nBye."),
         (f"Ask. {VEA} Or maybe they are lost.", "Ask. Maybe they are lost."),
         ("Ask. They might be testing if I notice that x - 3 is negative. Bye.", "Ask. Bye."),

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from toolkit.data.patches import Patch
+from toolkit.data.reasoning import CLOSE_TAG
 from toolkit.data.rows import Text
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import Hit, scan_text
@@ -18,6 +19,7 @@ from toolkit.editing.links import counts_on, reopening, verdict_end
 NAME = "rules"
 
 _BULLET_BEFORE = re.compile(r"(?<=\n)[ \t]*(?:[-*•]|\d+[.)])[ \t]+\Z")
+_LINE_END = re.compile(rf"[ \t]*(?:[\r\n]|\Z|{CLOSE_TAG.pattern})")
 
 
 def propose_patches(text: Text, hits: Sequence[Hit], behaviour: Behaviour) -> list[Patch]:
@@ -77,7 +79,7 @@ def close_gap(text: str, start: int, end: int) -> tuple[int, int, str]:
 
 def deletion_span(text: str, start: int, end: int) -> tuple[int, int]:
     """A sentence with its bullet and the whitespace on one side of it."""
-    if text[end : end + 1] in ("", "\n", "\r") and (
+    if _LINE_END.match(text, end) and (
         bullet := _BULLET_BEFORE.search(text, text.rfind("\n", 0, start) + 1, start)
     ):
         start = bullet.start()
