@@ -97,3 +97,13 @@ def test_a_reviewed_mix_has_its_own_manifest_and_never_stands_under_the_edit_run
     manifest = json.loads(result.manifest.read_text())
     assert manifest["outputs"]["out.jsonl"] == file_sha256(result.output)
     assert manifest["inputs"]["log"]["sha256"] == file_sha256(first.edits)
+
+
+@pytest.mark.parametrize("form", ["mix.jsonl", "shards"])
+def test_a_replay_puts_no_other_content_under_a_runs_manifest(tmp_path, form):
+    mix = save(ROWS, tmp_path / form)
+    first = filter_mix(mix)
+    reviewed = apply_edits(mix, first.edits, tmp_path / "out" / form, reject=rejecting([0], first.edits))
+    with pytest.raises(InputError, match="Name a new output"):
+        apply_edits(mix, first.edits, reviewed.output)
+    assert apply_edits(mix, reviewed.edits, reviewed.output).changed_rows == 2

@@ -3,10 +3,11 @@ import json
 import pytest
 
 from tests.forms import FORMS, save
-from tests.helpers import CLEAN, FLAGGED, VEA, assistant, chat, read_jsonl, user, write_jsonl
+from tests.helpers import CLEAN, FLAGGED, VEA, assistant, chat, read_jsonl, snapshot, user, write_jsonl
 from toolkit.data.mix import open_mix
 from toolkit.detection import survey
 from toolkit.detection.mix_scan import scan_mix
+from toolkit.editing.filter import filter_mix
 from toolkit.errors import InputError
 from toolkit.manifest import file_sha256
 
@@ -100,3 +101,25 @@ def test_the_identity_pack_goes_through_the_same_scan(tmp_path):
     mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED), chat("Hello. I was developed by OpenAI.")])
     result = scan_mix(mix, tmp_path / "hits.jsonl", behaviour="identity")
     assert [line["row"] for line in read_jsonl(result.output)] == [1]
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("mix.edits.jsonl", "is not a file of hits"),
+        ("mix.edited.jsonl", "is not a file of hits"),
+        ("mix.edited.hits", "records how the filter stage made"),
+        ("theirs.jsonl", "another program's"),
+        ("hits.jsonl.gz", "would hold plain JSON Lines"),
+        (".", "not a regular file"),
+    ],
+)
+def test_a_scan_replaces_only_an_earlier_scan(tmp_path, monkeypatch, output, message):
+    monkeypatch.chdir(tmp_path)
+    filter_mix(mix := write_jsonl(tmp_path / "mix.jsonl", ROWS))
+    write_jsonl(tmp_path / "theirs.manifest.json", [{"files": 1}])
+    assert scan_mix(mix, "hits.jsonl") == scan_mix(mix, "hits.jsonl")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match=message):
+        scan_mix(mix, output)
+    assert snapshot(tmp_path) == before

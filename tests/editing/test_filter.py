@@ -18,6 +18,7 @@ from tests.helpers import (
 from toolkit.data.edit_log import read_edit_log
 from toolkit.data.mix import open_mix
 from toolkit.data.replay import apply_edits
+from toolkit.data.sample import sample_mix
 from toolkit.editing.filter import filter_mix
 from toolkit.errors import InputError
 
@@ -174,3 +175,11 @@ def test_the_shared_forms_lose_two_sentences_and_no_other_byte(shared, tmp_path)
         result = filter_mix(mix, tmp_path / mix.name)
         assert result.output.read_bytes() == expected, mix.name
         assert [edit.row for edit in read_edit_log(result.edits)[1]] == [0, 2]
+
+
+def test_an_edit_takes_a_samples_manifest_only_along_with_the_sample(tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", ROWS)
+    sample = sample_mix(mix, tmp_path / "small.jsonl", 2).output
+    with pytest.raises(InputError, match="records how the sample stage made"):
+        filter_mix(sample, tmp_path / "small.jsonl.gz")
+    assert filter_mix(mix, sample).output == sample

@@ -27,7 +27,7 @@ from toolkit.editing.paths import plan_paths
 from toolkit.errors import InputError
 from toolkit.llm.client import Endpoint
 from toolkit.manifest import Manifest, file_sha256, fingerprint, read_manifest_file
-from toolkit.outputs import check_outputs, staged
+from toolkit.outputs import staged
 
 _PART = "part"
 
@@ -74,8 +74,7 @@ class Job:
         )
 
     def merge_scans(self) -> Summary:
-        behaviour, paths = load_behaviour(self.behaviour), hits_paths(self.output)
-        check_outputs(paths, inputs=self.mix.files)
+        behaviour, paths = load_behaviour(self.behaviour), hits_paths(self.mix, self.output)
         parts, survey = self._finished_parts(behaviour)
         with staged(*paths) as (hits, manifest):
             with hits.open("w", encoding="ascii", newline="\n") as file:

@@ -1,11 +1,12 @@
-"""What a manifest says of the mix that a stage read."""
+"""What a manifest says of the mix that a stage read, and keeping earlier runs' manifests true."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolkit.data.mix import Mix
-from toolkit.manifest import Input
+from toolkit.errors import InputError
+from toolkit.manifest import Input, Stage, read_manifest_file
 
 if TYPE_CHECKING:
     from toolkit.data.edit_log import LoggedShard
@@ -27,3 +28,16 @@ def hashes_of(
         inputs[shard.name] = Input(path=place, sha256=logged.original_sha256)
         outputs[target.relative_to(output.parent).as_posix()] = logged.edited_sha256
     return inputs, outputs
+
+
+def check_manifest_is_free(path: Path, stage: Stage, replaced: Sequence[Path]) -> None:
+    """`x.jsonl` and `x.parquet` share a manifest's name. Refuse to take it from another stage's output."""
+    if not path.is_file():
+        return
+    if (earlier := read_manifest_file(path)) is None:
+        raise InputError(path, "is another program's file", "Give the output another name, or move the file.")
+    if earlier.stage != stage and earlier.outputs:
+        owner = path.parent / next(iter(earlier.outputs))
+        if owner.exists() and owner not in replaced:
+            cause = f"records how the {earlier.stage} stage made {owner}, and would be replaced"
+            raise InputError(path, cause, "Give the output another name before its suffix.")

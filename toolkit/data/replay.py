@@ -15,9 +15,9 @@ from toolkit.data.edit_log import (
     read_edit_log,
 )
 from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
-from toolkit.data.provenance import hashes_of
+from toolkit.data.provenance import check_manifest_is_free, hashes_of
 from toolkit.data.rejections import read_rejections
-from toolkit.data.writing import plan_targets, sibling, write_shards
+from toolkit.data.writing import check_plain_name, plan_targets, sibling, write_shards
 from toolkit.errors import InputError
 from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
 from toolkit.outputs import check_names_a_file, check_replaceable, staged
@@ -65,6 +65,8 @@ def apply_edits(
         if reject:
             return _apply_reviewed(replay, entries, output, Path(reject), edits)
         targets = plan_targets(mix, output, [], [log])
+        hashes = [shard.original_sha256 if reverse else shard.edited_sha256 for shard in header.shards]
+        _check_stays_true(sibling(mix, output, "manifest.json"), dict(zip(targets, hashes, strict=True)))
         with staged(*targets) as temporaries:
             shards = replay.write(targets, temporaries, entries, reverse=reverse)
     return Replay(Path(output), replay.changed_rows, {shard.name: shard.edited_sha256 for shard in shards})
@@ -133,9 +135,10 @@ def _apply_reviewed(
     manifest = sibling(mix, output, "manifest.json")
     targets = plan_targets(mix, output, [new_log, manifest], [replay.log, reject])
     check_replaceable(new_log, "an edit log", FORMAT.encode())
+    check_plain_name(new_log)
+    check_manifest_is_free(manifest, "review", targets)
     if (earlier := read_manifest_file(manifest)) and earlier.stage != "review":
-        cause = f"belongs to the run that {manifest} records"
-        raise InputError(output, cause, "Name a new output, so that the record of that run stays true.")
+        raise _taken(output, manifest)
 
     undone = {"status": "rejected", "splices": (), "cells": ()}
     reviewed = (edit.model_copy(update=undone) if edit.row in rejected else edit for edit in entries)
@@ -157,3 +160,16 @@ def _apply_reviewed(
         ).write(temporaries[-1])
     hashes = {shard.name: shard.edited_sha256 for shard in shards}
     return Replay(Path(output), replay.changed_rows, hashes, len(rejected), new_log, manifest)
+
+
+def _check_stays_true(manifest: Path, hashes: dict[Path, str]) -> None:
+    """A plain replay writes no manifest, so it may not put other content under one that is there."""
+    if (earlier := read_manifest_file(manifest)) and earlier.stage in ("filter", "review"):
+        for name, recorded in earlier.outputs.items():
+            if hashes.get(manifest.parent / name, recorded) != recorded:
+                raise _taken(manifest.parent / name, manifest)
+
+
+def _taken(output: str | Path, manifest: Path) -> InputError:
+    cause = f"belongs to the run that {manifest} records"
+    return InputError(output, cause, "Name a new output, so that the record of that run stays true.")

@@ -64,6 +64,12 @@ def check_suffix(output: Path, like: Shard) -> None:
         raise InputError(output, f"would hold {kind}, as the input does", f"End its name in {suffix}.")
 
 
+def check_plain_name(path: Path) -> None:
+    """For a log or a file of hits, which other programs would fail to read under a misleading name."""
+    if path.suffix.lower() in (*COMPRESSION_SUFFIXES, *PARQUET_SUFFIXES):
+        raise InputError(path, "would hold plain JSON Lines", "End its name in .jsonl.")
+
+
 def compression_for(output: Path, like: Shard) -> Compression | None:
     """What the output's name asks for, if that differs from the input's name. None keeps the input's."""
     if output.suffix == Path(like.name).suffix:

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from toolkit.data.mix import MixLike, open_mix, rereadable
-from toolkit.data.provenance import inputs_of
+from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
+from toolkit.data.provenance import check_manifest_is_free, inputs_of
 from toolkit.data.rows import Row
 from toolkit.data.shards import split_name
+from toolkit.data.writing import check_plain_name
 from toolkit.detection.behaviour import BehaviourLike, load_behaviour
 from toolkit.detection.detector import open_detector
 from toolkit.detection.scan import Detection
 from toolkit.detection.summary import Summary, summarise
 from toolkit.manifest import Manifest, file_sha256
-from toolkit.outputs import check_names_a_file, check_outputs, staged
+from toolkit.outputs import check_names_a_file, check_outputs, check_replaceable, staged
 from toolkit.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -46,8 +47,7 @@ def scan_mix(
 ) -> ScanResult:
     """Count a behaviour in a mix's assistant turns. `output` gets a line for each flagged row."""
     mix, behaviour = open_mix(mix), load_behaviour(behaviour)
-    paths = hits_paths(output) if output else []
-    check_outputs(paths, inputs=mix.files)
+    paths = hits_paths(mix, output) if output else []
     with ExitStack() as stack:
         detector = stack.enter_context(open_detector(behaviour, judge, cache))
         temporaries = stack.enter_context(staged(*paths))
@@ -77,10 +77,17 @@ def scan_mix(
     )
 
 
-def hits_paths(output: str | Path) -> list[Path]:
-    """The file of hits, and its manifest."""
+def hits_paths(mix: Mix, output: str | Path) -> list[Path]:
+    """The file of hits, and its manifest. They may replace an earlier scan's and nothing else."""
     check_names_a_file(output)
-    return [Path(output), Path(output).with_name(f"{split_name(Path(output).name)[0]}.manifest.json")]
+    hits = Path(output)
+    check_outputs([hits], inputs=mix.files)  # first, since a folder such as "." has no name to build on
+    manifest = hits.with_name(f"{split_name(hits.name)[0]}.manifest.json")
+    check_outputs([manifest], inputs=mix.files)
+    check_plain_name(hits)
+    check_replaceable(hits, "a file of hits", b'{"row": ')
+    check_manifest_is_free(manifest, "scan", [hits])
+    return [hits, manifest]
 
 
 def _hits_line(row: Row, detection: Detection) -> dict[str, Any]:

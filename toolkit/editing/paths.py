@@ -5,8 +5,9 @@ from pathlib import Path
 
 from toolkit.data.edit_log import FORMAT, Mode
 from toolkit.data.mix import Mix
+from toolkit.data.provenance import check_manifest_is_free
 from toolkit.data.shards import split_name
-from toolkit.data.writing import plan_targets, sibling
+from toolkit.data.writing import check_plain_name, plan_targets, sibling
 from toolkit.errors import InputError
 from toolkit.outputs import check_names_a_file, check_replaceable
 
@@ -47,4 +48,6 @@ def plan_paths(
     edits = Path(edits or manifest.with_name(f"{stem}{'' if mode == 'edit' else f'.{mode}'}.edits.jsonl"))
     shards = plan_targets(mix, output, [edits, manifest], inputs)
     check_replaceable(edits, "an edit log", FORMAT.encode())
+    check_plain_name(edits)
+    check_manifest_is_free(manifest, "filter", shards)
     return Paths(Path(output), shards, edits, manifest)
