@@ -183,3 +183,13 @@ def test_an_edit_takes_a_samples_manifest_only_along_with_the_sample(tmp_path):
     with pytest.raises(InputError, match="records how the sample stage made"):
         filter_mix(sample, tmp_path / "small.jsonl.gz")
     assert filter_mix(mix, sample).output == sample
+
+
+def test_replacing_the_log_of_another_output_is_pointed_out(tmp_path, caplog):
+    mix = write_jsonl(tmp_path / "mix.jsonl", ROWS)
+    filter_mix(mix)
+    filter_mix(mix)
+    filter_mix(mix, tmp_path / "a.jsonl", tmp_path / "a.log")
+    assert not caplog.messages
+    filter_mix(mix, tmp_path / "b.jsonl", behaviour="identity")
+    assert ["mix.edited.jsonl, and this run replaces it" in message for message in caplog.messages] == [True]

@@ -21,7 +21,7 @@ from toolkit.detection.detector import open_client, open_detector
 from toolkit.detection.finder import Found, count_rows
 from toolkit.editing.controls import control_edits
 from toolkit.editing.counts import Account, account_for, removed_characters
-from toolkit.editing.paths import Paths, plan_paths
+from toolkit.editing.paths import Paths, plan_paths, warn_of_lost_log
 from toolkit.editing.row_editor import RowEditor
 from toolkit.errors import InputError
 from toolkit.llm.client import Endpoint, Usage
@@ -71,6 +71,7 @@ def filter_mix(
     _check_choices(mode, match, judge or rewriter)
     behaviour, mix = load_behaviour(behaviour), open_mix(mix)
     paths = plan_paths(mix, mode, output, edits, [Path(match)] if match else [])
+    warn_of_lost_log(paths)
     with ExitStack() as stack:
         mix = stack.enter_context(rereadable(mix))
         if not mix.is_sharded:  # a pipe's format is known only now

@@ -1,5 +1,7 @@
 """Where an editing run writes."""
 
+import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +11,10 @@ from toolkit.data.provenance import check_manifest_is_free
 from toolkit.data.shards import split_name
 from toolkit.data.writing import check_plain_name, plan_targets, sibling
 from toolkit.errors import InputError
+from toolkit.manifest import file_sha256, read_manifest_file
 from toolkit.outputs import check_names_a_file, check_replaceable
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,3 +56,21 @@ def plan_paths(
     check_plain_name(edits)
     check_manifest_is_free(manifest, "filter", shards)
     return Paths(Path(output), shards, edits, manifest)
+
+
+def warn_of_lost_log(paths: Paths) -> None:
+    """The log is named after the input, so two edits of one mix share it, whatever their outputs."""
+    if not paths.edits.is_file():
+        return
+    sha256 = file_sha256(paths.edits)
+    for path in sorted(paths.edits.parent.glob("*.manifest.json")):
+        with suppress(InputError, OSError):  # another run's damaged manifest is no reason to stop this one
+            outputs = manifest.outputs if (manifest := read_manifest_file(path)) else {}
+            if outputs.get(paths.edits.name) != sha256:
+                continue
+            if (owner := path.parent / next(iter(outputs))).exists() and owner not in paths.shards:
+                logger.warning(
+                    "%s is the log of %s, and this run replaces it. To keep both, give --edits.",
+                    paths.edits,
+                    owner,
+                )
