@@ -123,3 +123,9 @@ def test_a_scan_replaces_only_an_earlier_scan(tmp_path, monkeypatch, output, mes
     with pytest.raises(InputError, match=message):
         scan_mix(mix, output)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("source", [1.5, ["web"], {"name": "web"}])
+def test_a_source_of_any_type_is_the_same_in_parquet(tmp_path, source):
+    for form in ("mix.jsonl", "mix.parquet"):
+        assert list(scan_mix(save([chat(CLEAN, source=source)], tmp_path / form)).by_source) == [str(source)]

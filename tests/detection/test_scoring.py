@@ -56,3 +56,9 @@ def test_a_judge_is_scored_without_its_failures_or_the_help_of_a_sample(tmp_path
 def test_a_label_is_never_guessed(tmp_path, row, message):
     with pytest.raises(InputError, match=f"line 2: .*{message}"):
         score_detector(write_jsonl(tmp_path / "mix.jsonl", [ROWS[0], row]))
+
+
+@pytest.mark.parametrize("form", ["mix.jsonl", "mix.parquet"])
+def test_labels_that_pandas_made_floats_score_the_same(tmp_path, form):
+    floats = [chat(reply, vea=float("nan" if label is None else label)) for reply, label in LABELS]
+    assert score_detector(save(floats, tmp_path / form)) == score_detector(save(ROWS, tmp_path / form))

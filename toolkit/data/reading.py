@@ -71,6 +71,8 @@ class Reader:
     """Whether an error may name --text-field and --allow-bad-lines as remedies."""
     warn: bool = True
     """False on a second pass, when the user has been told of the bad lines."""
+    fields: tuple[str, ...] = ()
+    """Further fields that the caller reads. In Parquet, a column that nobody names may read as null."""
     bad_lines: int = 0
 
     def rows(self) -> Iterator[Row]:
@@ -111,7 +113,7 @@ class Reader:
                 if content.form.layout == "parquet":
                     from toolkit.data.parquet import parquet_blocks  # pyarrow is slow to import
 
-                    named = [*self.mix.text_fields, self.mix.source_field or ""]
+                    named = [*self.mix.text_fields, self.mix.source_field or "", *self.fields]
                     blocks = parquet_blocks(
                         shard, content, frozenset(named + [n.split(".")[0] for n in named])
                     )

@@ -16,7 +16,12 @@ from toolkit.progress import Progress, silent
 if TYPE_CHECKING:
     from toolkit.detection.cascade import Judge
 
-_LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "none": None}
+# pandas stores a column of labels that has gaps as 1.0, 0.0 and NaN.
+_LABELS = {
+    **dict.fromkeys(("true", "yes", "1", "1.0"), True),
+    **dict.fromkeys(("false", "no", "0", "0.0"), False),
+    **dict.fromkeys(("none", "nan"), None),
+}
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ def score_detector(
 
 def _read_labels(mix: Mix, field: str) -> list[bool | None]:
     labels = []
-    for row in Reader(mix).rows():
+    for row in Reader(mix, fields=(field,)).rows():
         if field not in row.value:
             cause = f"has no label {field!r} (its keys are {list(row.value)})"
             raise InputError(
