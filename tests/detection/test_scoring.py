@@ -62,3 +62,10 @@ def test_a_label_is_never_guessed(tmp_path, row, message):
 def test_labels_that_pandas_made_floats_score_the_same(tmp_path, form):
     floats = [chat(reply, vea=float("nan" if label is None else label)) for reply, label in LABELS]
     assert score_detector(save(floats, tmp_path / form)) == score_detector(save(ROWS, tmp_path / form))
+
+
+@pytest.mark.parametrize("verdict", [{"vea": False}, {"is_aware": False}, {"flagged": 0}, {"vea": None}])
+def test_a_verdict_for_every_row_is_not_taken_for_a_list_of_flagged_rows(tmp_path, verdict):
+    hits = write_jsonl(tmp_path / "hits", [{"row": 0, "vea": True, "shard": 0}, {"row": 3} | verdict])
+    with pytest.raises(InputError, match=r"line 2: .*every line counts as a flagged row"):
+        score_detector(write_jsonl(tmp_path / "mix.jsonl", ROWS), hits=hits)

@@ -1,8 +1,9 @@
 """Scoring any detector against a labelled mix, row by row."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from toolkit.data.jsonl import read_objects
 from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
@@ -22,6 +23,7 @@ _LABELS = {
     **dict.fromkeys(("false", "no", "0", "0.0"), False),
     **dict.fromkeys(("none", "nan"), None),
 }
+_VERDICT_KEYS = ("flagged", "label", "prediction", "verdict")
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,10 @@ def score_detector(
     behaviour = load_behaviour(behaviour)
     unscored: set[int] = set()
     with rereadable(open_mix(labelled)) as mix:
-        labels = _read_labels(mix, label_field or behaviour.name.lower())
+        field = label_field or behaviour.name.lower()
+        labels = _read_labels(mix, field)
         if hits:
-            name, flagged = str(hits), _read_flagged(Path(hits), len(labels))
+            name, flagged = str(hits), _read_flagged(Path(hits), len(labels), field)
         elif wide_net:
             rows = Reader(mix, progress, "Scanning", warn=False).rows()
             name, flagged = "wide net", {row.index for row in rows if candidates(row, behaviour)}
@@ -117,7 +120,7 @@ def _read_labels(mix: Mix, field: str) -> list[bool | None]:
     return labels
 
 
-def _read_flagged(path: Path, rows: int) -> set[int]:
+def _read_flagged(path: Path, rows: int, field: str) -> set[int]:
     flagged = set()
     for line, value in read_objects(path):
         if type(row := value.get("row")) is not int or not 0 <= row < rows:
@@ -125,9 +128,22 @@ def _read_flagged(path: Path, rows: int) -> set[int]:
                 f'Write each line as {{"row": N}}, where N counts the labelled file\'s {rows} rows from 0.'
             )
             raise InputError(line.place, f"has {row!r:.40} as its row", remedy)
+        # It may be the detector's verdict or a copy of the label, and either guess could skew the score.
+        if "hits" not in value and (key := _denial(value, field)):
+            cause = f"has {key!r} set to {json.dumps(value[key])}, but every line counts as a flagged row"
+            raise InputError(line.place, cause, 'List only the flagged rows, as {"row": N}.')
         if value.get("hits", True):
             flagged.add(row)
     return flagged
+
+
+def _denial(value: dict[str, Any], field: str) -> str | None:
+    """A key by which a line seems to say that its row is not flagged."""
+    for key, item in value.items():
+        is_verdict = key in (field, *_VERDICT_KEYS)
+        if item is False or (is_verdict and not _LABELS.get(str(item).strip().lower(), True)):
+            return key
+    return None
 
 
 def _share(count: int, of: int) -> Share:
