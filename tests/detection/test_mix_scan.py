@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -129,3 +130,8 @@ def test_a_scan_replaces_only_an_earlier_scan(tmp_path, monkeypatch, output, mes
 def test_a_source_of_any_type_is_the_same_in_parquet(tmp_path, source):
     for form in ("mix.jsonl", "mix.parquet"):
         assert list(scan_mix(save([chat(CLEAN, source=source)], tmp_path / form)).by_source) == [str(source)]
+
+
+def test_a_pack_that_only_a_judge_can_use_gives_no_rate_of_zero(tmp_path, vea):
+    with pytest.raises(InputError, match="no pattern that can flag a row"):
+        scan_mix(write_jsonl(tmp_path / "mix.jsonl", ROWS), behaviour=replace(vea, patterns=()))

@@ -11,6 +11,7 @@ from toolkit.data.reading import Reader
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.finder import Found, find_by_pattern
 from toolkit.detection.survey import Survey
+from toolkit.errors import InputError
 from toolkit.outputs import user_cache
 from toolkit.progress import Progress
 
@@ -41,6 +42,10 @@ class Detector:
     def find(self, mix: Mix, progress: Progress, workers: int | None) -> Iterator[Found]:
         """Each flagged row, in order. A judge reads the mix twice, so it must be `rereadable`."""
         if not (self.judge and self.client):
+            if not any(pattern.group for pattern in self.behaviour.patterns):  # a rate of 0 would mislead
+                cause = "has no pattern that can flag a row"
+                remedy = "Give its groups patterns, or add --judge MODEL --judge-all."
+                raise InputError(f"the pack {self.behaviour.name!r}", cause, remedy)
             return find_by_pattern(Reader(mix, progress, "Scanning"), self.behaviour, self.survey, workers)
         from toolkit.detection.cascade import find_by_judge, plan_jobs
 
