@@ -111,6 +111,7 @@ def test_the_output_keeps_the_inputs_format_and_shards(tmp_path, small_blocks, f
     [
         lambda reply: {"conversations": [{"from": "human", "value": VEA}, {"from": "gpt", "value": reply}]},
         lambda reply: {"instruction": VEA, "history": [[VEA, reply]], "output": reply},
+        lambda reply: {"text": "No.", "reasoning": reply},
         lambda reply: {"prompt": VEA, "chosen": reply, "rejected": [assistant(reply)]},
         lambda reply: {"messages": json.dumps([user(VEA), assistant("Caf\u00e9 " + reply)])},
         lambda reply: {

@@ -65,7 +65,7 @@ def parse_turns(value: dict[str, Any], text_fields: Sequence[str] = ()) -> tuple
         if isinstance(value.get(key), str) and " " in value[key]
     )
     if not conversations and not replies:
-        return _plain_text(value), ()
+        return _plain_text(value), (Turn("assistant", thoughts),) if thoughts else ()
 
     context = conversations.pop(0) if conversations else _prompt(value)
     if is_complete or not replies:
