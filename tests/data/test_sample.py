@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import chisquare
 
 from tests.forms import FORMS, load, save
-from tests.helpers import CLEAN, chat, write_jsonl
+from tests.helpers import CLEAN, chat, run_toolkit, write_jsonl
 from toolkit.data.sample import sample_mix
 from toolkit.errors import InputError
 
@@ -56,3 +56,9 @@ def test_rows_keep_their_spelling_across_shards_that_lack_a_last_newline(tmp_pat
 def test_shards_that_cannot_share_a_file_are_refused(tmp_path):
     with pytest.raises(InputError, match="cannot share one file"):
         sample_mix(save(ROWS, tmp_path / "shards"), tmp_path / "s.jsonl", 5)
+
+
+def test_piped_json_is_not_written_under_a_parquet_name(tmp_path):
+    piped = json.dumps(ROWS[0]).encode()
+    outcome = run_toolkit("sample", "-", "-n", 1, "-o", "s.parquet", folder=tmp_path, stdin=piped)
+    assert (outcome.code, "would hold JSON" in outcome.err, list(tmp_path.iterdir())) == (2, True, [])

@@ -149,3 +149,16 @@ def test_with_a_real_server_every_row_is_accounted_for_and_reversible(llama_serv
     )
     again = filter_mix(mix, tmp_path / "again" / "out.jsonl", **settings)
     assert (again.usage["judge"].calls, again.edits.read_bytes()) == (0, result.edits.read_bytes())
+
+
+def test_a_matched_arm_keeps_count_of_unscored_rows_and_never_draws_one(run, fake_llm, tmp_path):
+    unlucky = FLAGGED.replace("rude", "unlucky")
+    fake_llm.reply = lambda request: (
+        error(500) if "unlucky" in str(request.texts) else well_behaved(VEA)(request)
+    )
+    edit = run([unlucky, FLAGGED, CLEAN], judge=True)
+    assert edit.total.unscored_rows == 1
+    for seed in range(4):
+        arm = filter_mix(tmp_path / "mix.jsonl", mode="random-drop", match=edit.edits, seed=seed)
+        assert (arm.total.unscored_rows, arm.unscored) == (1, edit.unscored)
+        assert read_jsonl(arm.output) == [chat(unlucky), chat(FLAGGED)]

@@ -83,7 +83,7 @@ def command(
     """
     from toolkit.data.mix import open_mix
     from toolkit.editing.dry_run import dry_run as price_run
-    from toolkit.editing.filter import filter_mix
+    from toolkit.editing.filter import check_choices, filter_mix
 
     server = o.Server(base_url, api_key_env, concurrency, timeout, retries, context_tokens, parameters)
     # A key belongs to its endpoint, so another address does not inherit it.
@@ -100,6 +100,7 @@ def command(
         o.refuse_unused({"--judge-api-key-env": judge_api_key_env}, "--judge-base-url")
     if not dry_run:
         o.refuse_unused({"--price": price}, "--dry-run")
+    check_choices(mode, match, judging or endpoint)
     opened = open_mix(
         mix,
         text_fields=text_field or (),

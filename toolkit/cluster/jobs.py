@@ -114,6 +114,7 @@ class Job:
                 behaviour=behaviour.name,
                 editor=settings["editor"],
                 shards=shards,
+                **survey.for_log(),
             )
             account = account_for(entries, survey, behaviour.groups, by_pattern=self.judge is None)
             manifest = filter_manifest(

@@ -40,6 +40,9 @@ class LogHeader(Record):
     editor: str
     entries: int
     shards: tuple[LoggedShard, ...]
+    unscored: dict[str, list[int]] = {}
+    """By reason, the rows that have no entry only because a judge's call failed."""
+    unscored_by_source: dict[str, int] = {}
 
 
 class LoggedHit(Record):

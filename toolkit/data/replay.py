@@ -147,9 +147,7 @@ def _apply_reviewed(
         collecting_entries(new_log.parent, reviewed) as kept,
     ):
         shards = replay.write(targets, temporaries[:-2], kept, is_whole=False)
-        kept.write_log(
-            temporaries[-2], mode=header.mode, behaviour=header.behaviour, editor=header.editor, shards=shards
-        )
+        kept.write_log(temporaries[-2], **header.model_dump(exclude={"entries", "shards"}), shards=shards)
         inputs, outputs = hashes_of(mix, Path(output), targets, shards)
         Manifest(
             stage="review",

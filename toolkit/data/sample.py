@@ -10,11 +10,11 @@ from typing import Any
 from toolkit.data.json_blocks import ArrayBlock, LinesBlock
 from toolkit.data.jsonl import BOM
 from toolkit.data.mix import MixLike, open_mix
-from toolkit.data.provenance import inputs_of
+from toolkit.data.provenance import check_manifest_is_free, inputs_of
 from toolkit.data.reading import Block, Reader
 from toolkit.data.rows import Row
 from toolkit.data.shards import COMPRESSION_SUFFIXES, Form, split_name, writing_content
-from toolkit.data.writing import check_suffix
+from toolkit.data.writing import check_format
 from toolkit.errors import InputError
 from toolkit.manifest import Manifest, file_sha256
 from toolkit.outputs import check_names_a_file, check_outputs, staged
@@ -54,14 +54,16 @@ def sample_mix(
     output = Path(output)
     manifest = output.with_name(f"{split_name(output.name)[0]}.manifest.json")
     check_outputs([output, manifest], inputs=mix.files)
-    check_suffix(output, mix.shards[0])
+    check_manifest_is_free(manifest, "sample", [output])
 
     draw = random.Random(seed).random
     heaps: dict[str, list[tuple[float, int, str, Any]]] = defaultdict(list)
     rows: Counter[str] = Counter()
     reader, first = Reader(mix, progress, "Sampling"), None
     for block, row in reader.walk():
-        first = first or block
+        if first is None:
+            first = block
+            check_format(output, is_parquet=row.stored is None)
         _check_alike(first, block, row)
         rows[row.source] += 1
         heap, key = heaps[row.source if per_source else ""], -draw()

@@ -58,8 +58,11 @@ def check_suffix(output: Path, like: Shard) -> None:
     if like.size is None or not is_data_file(output.name):
         return
     with open_content(like) as content:
-        is_parquet = content.form.layout == "parquet"
-    if is_parquet != output.name.lower().endswith(PARQUET_SUFFIXES):
+        check_format(output, is_parquet=content.form.layout == "parquet")
+
+
+def check_format(output: Path, *, is_parquet: bool) -> None:
+    if is_data_file(output.name) and is_parquet != output.name.lower().endswith(PARQUET_SUFFIXES):
         kind, suffix = ("Parquet", ".parquet") if is_parquet else ("JSON", ".jsonl or .json")
         raise InputError(output, f"would hold {kind}, as the input does", f"End its name in {suffix}.")
 

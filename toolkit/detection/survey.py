@@ -111,6 +111,11 @@ class Survey:
         _add_counts(self.phrases, other.phrases.items())
         self.bad_lines += other.bad_lines
 
+    def for_log(self) -> dict[str, Any]:
+        """What an edit log's header keeps, so that a control arm that is matched to it does not forget it."""
+        by_source = {source: t.unscored_rows for source, t in self.by_source.items() if t.unscored_rows}
+        return {"unscored": self.unscored, "unscored_by_source": by_source}
+
     def to_json(self) -> Any:
         return msgspec.to_builtins(self)
 

@@ -58,17 +58,19 @@ def _random_drop(reader: Reader, basis: Iterable[Edit], survey: Survey, seed: in
     wanted = Counter(survey.label(edit.source) for edit in basis if _is_droppable(edit))
     drawn = {}
     for source, count in wanted.items():
-        others = range(survey.by_source[source].rows - flagged[source])
+        tally = survey.by_source[source]
+        others = range(tally.rows - flagged[source] - tally.unscored_rows)
         drawn[source] = set(random.Random(f"{seed} {source}").sample(others, min(count, len(others))))
 
+    unscored = {row for rows in survey.unscored.values() for row in rows}  # they may hold the behaviour
     seen: Counter[str] = Counter()
     matched: Counter[str] = Counter()
     for block, row, edit in _joined(reader, basis):
         source = survey.label(row.source)
-        if edit is None:
+        if edit is None and row.index not in unscored:
             edit = edit_of(row, "dropped") if seen[source] in drawn.get(source, ()) else None
             seen[source] += 1
-        elif _is_droppable(edit):
+        elif edit and _is_droppable(edit):
             matched[source] += 1
             if matched[source] <= len(drawn[source]):
                 edit = edit_of(row, "kept", edit.hits)

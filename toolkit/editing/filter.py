@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from toolkit.data.copying import Misfit, content_sha256
-from toolkit.data.edit_log import Edit, LoggedShard, Mode, collecting_entries, read_edit_log
+from toolkit.data.edit_log import Edit, LoggedShard, LogHeader, Mode, collecting_entries, read_edit_log
 from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
 from toolkit.data.provenance import hashes_of
 from toolkit.data.reading import Reader
@@ -68,7 +68,7 @@ def filter_mix(
     For `mix.jsonl`, `output` defaults to `mix.edited.jsonl`, and `edits` to `mix.edits.jsonl` beside that.
     Another `mode` makes a control arm for that edit, or for the edit in the log that `match` names.
     """
-    _check_choices(mode, match, judge or rewriter)
+    check_choices(mode, match, judge or rewriter)
     behaviour, mix = load_behaviour(behaviour), open_mix(mix)
     paths = plan_paths(mix, mode, output, edits, [Path(match)] if match else [])
     warn_of_lost_log(paths)
@@ -82,8 +82,11 @@ def filter_mix(
         survey = detector.survey
 
         if match:
-            editor_name, basis = _read_match(Path(match), mix, behaviour)
+            header, basis = _read_match(Path(match), mix, behaviour)
             survey.add(count_rows(Reader(mix, progress, "Counting rows"), workers))
+            editor_name, survey.unscored = header.editor, header.unscored
+            for source, tally in survey.by_source.items():
+                tally.unscored_rows = header.unscored_by_source.get(source, 0)
         else:
             if rewriter and not judge:  # a bad line should stop the run before anything is paid
                 count_rows(Reader(mix, progress, "Checking rows", warn=False), workers)
@@ -105,7 +108,12 @@ def filter_mix(
                 mix.name, "changed while it was being read", "Run again once it is complete."
             ) from None
         entries.write_log(
-            temporaries[-2], mode=mode, behaviour=behaviour.name, editor=editor_name, shards=shards
+            temporaries[-2],
+            mode=mode,
+            behaviour=behaviour.name,
+            editor=editor_name,
+            shards=shards,
+            **survey.for_log(),
         )
 
         account = account_for(entries, survey, behaviour.groups, by_pattern=not (judge or match))
@@ -161,7 +169,7 @@ def filter_manifest(
     )
 
 
-def _check_choices(mode: Mode, match: object, llm: object) -> None:
+def check_choices(mode: Mode, match: object, llm: object) -> None:
     if mode not in get_args(Mode):
         raise InputError("--mode", f"is {mode!r}", f"Use one of: {', '.join(get_args(Mode))}.")
     if match and mode == "edit":
@@ -172,7 +180,7 @@ def _check_choices(mode: Mode, match: object, llm: object) -> None:
         )
 
 
-def _read_match(log: Path, mix: Mix, behaviour: Behaviour) -> tuple[str, Iterator[Edit]]:
+def _read_match(log: Path, mix: Mix, behaviour: Behaviour) -> tuple[LogHeader, Iterator[Edit]]:
     header, edits = read_edit_log(log)
     if header.mode != "edit":
         raise InputError(log, f"is the log of a {header.mode} arm", "Name the log of the edited arm.")
@@ -183,7 +191,7 @@ def _read_match(log: Path, mix: Mix, behaviour: Behaviour) -> tuple[str, Iterato
     if [content_sha256(shard) for shard in mix.shards] != [shard.original_sha256 for shard in header.shards]:
         raise InputError(mix.name, f"is not the mix that {log} was made for", "Name the original mix.")
     names = {logged.name: shard.name for logged, shard in zip(header.shards, mix.shards, strict=True)}
-    return header.editor, (edit.model_copy(update={"shard": names.get(edit.shard)}) for edit in edits)
+    return header, (edit.model_copy(update={"shard": names.get(edit.shard)}) for edit in edits)
 
 
 def _edit_rows(found: Iterable[Found], editor: RowEditor) -> Iterator[Edit]:
