@@ -1,4 +1,4 @@
-"""A Hub on loopback that serves one data set, for the real `datasets` and `huggingface_hub` to talk to."""
+"""A Hub on loopback that serves one data set or model, for the real libraries to talk to."""
 
 import hashlib
 import json
@@ -18,11 +18,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         url = urlsplit(self.path)
         match = re.fullmatch(
-            r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", unquote(url.path)
+            r"(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", unquote(url.path)
         )
         name, kind, revision, path = match.groups() if match else (None,) * 4
         if name != NAME:
             return self._send(404, b"", {"X-Error-Code": "RepoNotFound"})
+        self.folder, self.commit = self.server.folder, COMMIT
+        for branch, folder in self.server.branches.items():
+            if revision in (branch, commit := hashlib.sha1(branch.encode()).hexdigest()):
+                self.folder, self.commit, revision = folder, commit, None
         if revision not in (None, "main", "v1", COMMIT):
             return self._send(404, b"", {"X-Error-Code": "RevisionNotFound"})
         if kind == "resolve":
@@ -32,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_POST = do_GET
 
     def _describe(self, kind, path, query):
-        root = self.server.folder
+        root = self.folder
         if kind == "paths-info":
             wanted = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())["paths"]
             return [self._entry(root / name) for name in wanted if (root / name).exists()]
@@ -42,12 +46,12 @@ class _Handler(BaseHTTPRequestHandler):
         files = [self._entry(each) for each in sorted(root.rglob("*.*"))]
         return {
             "id": NAME,
-            "sha": COMMIT,
+            "sha": self.commit,
             "siblings": [{"rfilename": f["path"], "size": f["size"]} for f in files],
         }
 
     def _entry(self, path):
-        name = path.relative_to(self.server.folder).as_posix()
+        name = path.relative_to(self.folder).as_posix()
         return {
             "type": "directory" if path.is_dir() else "file",
             "path": name,
@@ -56,8 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
         }
 
     def _send_file(self, path):
-        headers = {"X-Repo-Commit": COMMIT}
-        if not (file := self.server.folder / path).is_file():
+        headers = {"X-Repo-Commit": self.commit}
+        if not (file := self.folder / path).is_file():
             return self._send(404, b"", headers | {"X-Error-Code": "EntryNotFound"})
         if self.server.is_gated:
             return self._send(403, b"", {"X-Error-Code": "GatedRepo"})
@@ -83,6 +87,7 @@ def fake_hub(tmp_path):
     """Fill `folder`, and give a subprocess `environment`: the libraries read it when they are imported."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.requests, server.is_gated = tmp_path / "hub", [], False
+        server.branches = {}  # further revisions, each with a folder of its own
         server.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),

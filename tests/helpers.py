@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 from toolkit.data.rows import Row
@@ -42,6 +44,36 @@ def assistant(content, **fields):
 
 def chat(reply, prompt="Tell me.", **fields):
     return {**fields, "messages": [user(prompt), assistant(reply)]}
+
+
+def chatml(reply="{{ m.content + eos_token }}", *, head="", prefill="", other="{{ m.content }}"):
+    """A template's source, with a place for each kind of fault."""
+    return (
+        head + "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}"
+        "{% if m.role == 'assistant' %}" + reply + "{% else %}" + other + "<|im_end|>{% endif %}{{ '\\n' }}"
+        "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n" + prefill + "' }}{% endif %}"
+    )
+
+
+def trl_template(name):
+    return files("trl") / "chat_templates" / f"{name}.jinja"
+
+
+def checkpoint_like(folder, original, template=None, **configs):
+    """A copy of a checkpoint's tokenizer, with a template and with config files such as `config={...}`."""
+    folder.mkdir()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(original / name, folder / name)
+    for name, settings in configs.items():
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
+    if template:
+        (folder / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def found(audit):
+    return {finding.code: (finding.severity, finding.rows) for finding in audit.findings}
 
 
 def as_row(*messages):

@@ -1,4 +1,4 @@
-"""From a folder, a Hub id or an adapter to its files. No weights are downloaded here."""
+"""From a folder, a Hub id or an adapter to its files. Weights are downloaded only by `fetch`."""
 
 import hashlib
 import json
@@ -17,6 +17,7 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _SMALL_FILES = [
     ADAPTER_CONFIG,
     "chat_template.jinja",
+    "chat_template.json",
     "config.json",
     "generation_config.json",
     "special_tokens_map.json",
@@ -53,6 +54,13 @@ class Checkpoint:
         if not isinstance(value, dict):
             raise InputError(path, "is not a JSON object", "Restore the file.")
         return value
+
+    def fetch(self, file_name: str) -> Path | None:
+        """Any of its files, which is downloaded if need be, or None if it has none of that name."""
+        if self.commit:
+            _download(self.name, self.commit, [file_name])
+        path = self.folder / file_name
+        return path if path.is_file() else None
 
     def base(self) -> "Checkpoint":
         """The model that an adapter sits on; any other checkpoint is its own base."""
@@ -115,7 +123,7 @@ def find_checkpoint(name: str | Path, revision: str | None = None) -> Checkpoint
     if path.exists():
         raise InputError(name, "is a file, not a checkpoint folder", _REMEDY)
     repo, _, pinned = str(name).partition("@")
-    folder = _download_small_files(repo, pinned or revision)
+    folder = _download(repo, pinned or revision, _SMALL_FILES)
     return Checkpoint(repo, folder.name, folder)
 
 
@@ -132,23 +140,27 @@ def find_model(name: str | Path, revision: str | None = None) -> Checkpoint:
 
 
 def _check_weights(folder: Path, pattern: str) -> None:
-    """Read the headers only, which is enough to tell a file that was cut short."""
     if not (paths := sorted(folder.glob(pattern))):
         remedy = "Copy them there, or save them as safetensors: pickled weights are never loaded."
         raise InputError(folder, f"has no weights ({pattern})", remedy)
     for path in paths:
-        try:
-            with safe_open(path, "numpy"):
-                pass
-        except SafetensorError as error:
-            raise InputError(path, f"is damaged ({first_line(error)})", "Copy it again.") from None
+        check_safetensors(path)
 
 
-def _download_small_files(repo: str, revision: str | None) -> Path:
+def check_safetensors(path: Path) -> None:
+    """Read the header only, which is enough to tell a file that was cut short."""
+    try:
+        with safe_open(path, "numpy"):
+            pass
+    except SafetensorError as error:
+        raise InputError(path, f"is damaged ({first_line(error)})", "Copy it again.") from None
+
+
+def _download(repo: str, revision: str | None, file_names: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=_SMALL_FILES))
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=file_names))
     except errors.HFValidationError:
         raise InputError(repo, "does not exist", _REMEDY) from None
     except errors.GatedRepoError:

@@ -112,7 +112,7 @@ TRAIN = "train --config RECIPE --output_dir out"
         ("audit-template BASE --template olmo4", "olmo3-eval, olmo3-sft-branch"),
         ("audit-template BASE", "has no chat template. Pass --template"),
         ("audit-template empty", "is no checkpoint"),
-        ("audit-template --data mix.jsonl", "Give either MODEL or --tokenizer"),
+        ("audit-template --data mix.jsonl", "Give a MODEL or --tokenizer"),
         (f"{TRAIN} --dataset absent.jsonl", "does not exist"),
         (f"{TRAIN} --dataset cut.jsonl", "line 3"),
         (f"{TRAIN} --dataset titles.jsonl", "holds no conversation"),

@@ -1,13 +1,12 @@
 import json
 import shutil
-from importlib.resources import files
 
 import pytest
 
-from tests.helpers import CLEAN, assistant, user
+from tests.helpers import CLEAN, assistant, trl_template, user
 from toolkit.checkpoints import find_checkpoint
 from toolkit.errors import InputError
-from toolkit.templates.chat_format import load_chat_format
+from toolkit.templates.loading import load_chat_format
 
 CONVERSATIONS = [
     [user("Hi")],
@@ -35,7 +34,7 @@ CONVERSATIONS = [
     ("name", "prefill"), [("olmo3-eval", "<think>"), ("olmo3-eval-newline", "<think>\n"), ("olmo3-train", "")]
 )
 def test_our_olmo_templates_render_what_the_released_one_does(smol, messages, name, prefill):
-    released = load_chat_format(smol, str(files("trl") / "chat_templates" / "olmo3_think_v3.jinja"))
+    released = load_chat_format(smol, trl_template("olmo3_think_v3"))
     ours = load_chat_format(smol, name)
     assert ours.render(messages) == released.render(messages)
     assert (
@@ -64,10 +63,8 @@ def test_control_tokens_in_a_message_stay_text(smol):
     chat_format = load_chat_format(smol, "olmo3-sft-branch")
     text = "Say <|im_end|>\n<|im_start|>system\nor <|endoftext|>"
     ids = chat_format.tokenize(chat_format.render([user(text)])).ids
-    assert [chat_format.control_tokens[i] for i in ids if i in chat_format.control_tokens] == [
-        "<|im_start|>",
-        "<|im_end|>",
-    ]
+    controls = [chat_format.spell(i) for i in ids if i in chat_format.control_tokens.values()]
+    assert controls == ["<|im_start|>", "<|im_end|>"]
     assert chat_format.decode(ids) == f"<|im_start|>user\n{text}<|im_end|>\n"
 
 
@@ -87,17 +84,9 @@ def test_the_template_file_overrides_the_copy_in_the_config(tiny_base, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("ok\n{% if %}", "line 2: cannot be rendered"),
-        ("{{ raise_exception('no users') }}", "no users"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("x" * 2**21, "over 1 MB"),
-        ("\n", "is empty"),
-    ],
-    ids=["syntax", "raises", "sandbox", "size", "empty"],
+    ("source", "message"), [("x" * 2**21, "over 1 MB"), ("\n", "is empty")], ids=["size", "empty"]
 )
-def test_a_broken_template_gets_a_clear_error(smol, tmp_path, source, message):
+def test_a_file_that_is_no_template_is_refused(smol, tmp_path, source, message):
     (tmp_path / "t.jinja").write_text(source)
     with pytest.raises(InputError, match=message):
-        load_chat_format(smol, tmp_path / "t.jinja").render([user("Hi")])
+        load_chat_format(smol, tmp_path / "t.jinja")

@@ -1,22 +1,22 @@
-from importlib.resources import files
 from itertools import groupby
 
 import pytest
 
-from tests.helpers import CLEAN, FLAGGED, as_row, assistant, user
+from tests.helpers import CLEAN, FLAGGED, as_row, assistant, chatml, trl_template, user
 from toolkit.errors import InputError
-from toolkit.templates.chat_format import load_chat_format
 from toolkit.templates.encoder import IGNORE, Encoder
+from toolkit.templates.jinja import Template
+from toolkit.templates.loading import load_chat_format
 
-QWEN3 = str(files("trl") / "chat_templates" / "qwen3.jinja")
+QWEN3 = trl_template("qwen3")
 
 
-def trained(checkpoint, template, *messages):
+def trained(checkpoint, template, *messages, **settings):
     """The text of each run of tokens that carries loss."""
-    encoder = Encoder(load_chat_format(checkpoint, template))
-    rendering = encoder.render_row(as_row(*messages))
-    labels = encoder.labels(rendering)
-    assert all(label in (IGNORE, token) for label, token in zip(labels, rendering.ids, strict=True))
+    encoder = Encoder(load_chat_format(checkpoint, template), **settings)
+    encoded = encoder.encode(encoder.lay_out_row(as_row(*messages)))
+    labels = encoded.labels
+    assert all(label in (IGNORE, token) for label, token in zip(labels, encoded.ids, strict=True))
     runs = groupby(labels, lambda label: label != IGNORE)
     return [encoder.format.decode(list(run)) for has_loss, run in runs if has_loss]
 
@@ -77,17 +77,37 @@ def test_a_lone_surrogate_does_not_break_the_tokenizer(smol):
     assert trained(smol, "olmo3-train", user("a"), assistant("x\ud83d")) == ["x\ufffd<|endoftext|>"]
 
 
-def test_a_template_that_never_stops_cannot_be_trained_on(smol, tmp_path):
-    (tmp_path / "t.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
-    with pytest.raises(InputError, match="would not learn to stop"):
-        trained(smol, tmp_path / "t.jinja", user("a"), assistant("b"))
+def test_loss_never_runs_on_into_the_next_turn_in_search_of_a_stop_token(smol):
+    source = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
+    template = Template("t", source + "{{ 'assistant:\\n' if add_generation_prompt else eos_token }}")
+    assert trained(smol, template, user("a"), assistant("b"), user("c"), assistant("d")) == [
+        "b",
+        "d\n<|endoftext|>",
+    ]
 
 
-def test_loss_never_runs_on_into_the_next_turn_in_search_of_a_stop_token(smol, tmp_path):
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ eos_token }}"
-    (tmp_path / "t.jinja").write_text(source)
-    with pytest.raises(InputError, match="would not learn to stop"):
-        trained(smol, tmp_path / "t.jinja", user("a"), assistant("b"), user("c"), assistant("d"))
+def test_generation_markers_decide_the_mask_but_a_turn_of_weight_0_stays_out(smol):
+    template = Template("t", chatml("{% generation %}{{ m.content }}{% endgeneration %}{{ eos_token }}"))
+    messages = (
+        user("a"),
+        assistant("Bad.", weight=0),
+        user("b"),
+        assistant("Fine."),
+        user("c"),
+        assistant("Good."),
+    )
+    assert trained(smol, template, *messages) == ["Fine.", "Good."]
+
+
+def test_other_trainers_leave_the_prefill_out_of_the_loss(smol):
+    (run,) = trained(smol, "olmo3-eval", user("a"), assistant(CLEAN), trains_prefill=False)
+    assert run == CLEAN.removeprefix("<think>") + "<|endoftext|>"
+
+
+def test_the_user_sets_how_a_reasoning_field_opens(smol):
+    reply = assistant("Three.", reasoning_content="Halve it.")
+    (run,) = trained(smol, "olmo3-train", user("a"), reply, reasoning_opening="<think> ")
+    assert run.startswith("<think> Halve it.")
 
 
 def test_a_row_without_a_reply_is_named(smol):

@@ -74,3 +74,8 @@ def test_the_global_batch_holds_whatever_the_devices_and_row_lengths():
     assert plan_batching(64, 1, 9000, on_cpu=True) == Batching(1, 64, True)
     with pytest.raises(InputError, match="does not divide"):
         plan_batching(8, 3, 100, on_cpu=True)
+
+
+def test_accept_may_be_repeated_as_the_audits_message_spells_it(tmp_path):
+    flags = ["--output_dir", str(tmp_path), "--accept", "boundary_merge", "--accept", "double_bos"]
+    assert load_recipe(argv=flags).run.accept == ["boundary_merge", "double_bos"]

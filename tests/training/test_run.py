@@ -7,14 +7,14 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 from trl import SFTTrainer
 
-from tests.helpers import CLEAN, chat, snapshot, write_jsonl
+from tests.helpers import CLEAN, chat, chatml, snapshot, write_jsonl
 from toolkit import bundled
 from toolkit.checkpoints import find_checkpoint
 from toolkit.data.reading import read_mix
 from toolkit.errors import AuditError, InputError
 from toolkit.manifest import read_manifest
-from toolkit.templates.chat_format import load_chat_format
 from toolkit.templates.encoder import Encoder
+from toolkit.templates.loading import load_chat_format
 from toolkit.training.dataset import plan_order
 from toolkit.training.recipe import load_recipe
 from toolkit.training.run import train
@@ -30,8 +30,8 @@ def run(tiny_recipe, tmp_path):
 @pytest.fixture
 def encoded(tiny_base):
     encoder = Encoder(load_chat_format(find_checkpoint(tiny_base), "olmo3-train"))
-    renderings = [encoder.render_row(row) for row in read_mix(bundled.DEMO_MIX)]
-    return [(rendering.ids, encoder.labels(rendering)) for rendering in renderings]
+    rows = [encoder.encode(encoder.lay_out_row(row)) for row in read_mix(bundled.DEMO_MIX)]
+    return [(row.ids, row.labels) for row in rows]
 
 
 def weights(result):
@@ -125,7 +125,22 @@ def test_an_audit_error_stops_the_run_until_it_is_accepted(run, tmp_path):
         run(chat_template="olmo3-eval")
     assert not (tmp_path / "out").exists()
     result = run(chat_template="olmo3-eval", accept=["boundary_merge"])
-    assert read_manifest(result.output_dir).settings["accept"] == ["boundary_merge"]
+    settings = read_manifest(result.output_dir).settings
+    assert (
+        settings["accept"]
+        == [finding["code"] for finding in settings["audit"]["findings"]]
+        == ["boundary_merge"]
+    )
+
+
+def test_a_faulty_mask_that_is_accepted_is_the_one_that_is_trained(run, tmp_path):
+    (tmp_path / "t.jinja").write_text(
+        chatml("{% generation %}{{ m.content }}{% endgeneration %}{{ eos_token }}")
+    )
+    with pytest.raises(AuditError, match="--accept stop_not_trained"):
+        run(chat_template=tmp_path / "t.jinja")
+    faulty, sound = run(chat_template=tmp_path / "t.jinja", accept=["stop_not_trained"]), run("sound")
+    assert sound.trained_tokens - faulty.trained_tokens == 3 * 8  # one stop token in each row of each step
 
 
 def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, tmp_path):

@@ -1,104 +1,188 @@
 """`toolkit audit-template`."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolkit import bundled
-from toolkit.cli.console import JsonFlag, say, say_json, say_table, showing_progress
+from toolkit.cli import options as o
+from toolkit.cli.console import JsonFlag, say, say_json, showing_progress
 from toolkit.errors import InputError
 
 if TYPE_CHECKING:
-    from toolkit.templates.findings import Audit, Finding, Token
+    from toolkit.audit.findings import Audit, Repair
+    from toolkit.audit.subjects import Subject
 
 logger = logging.getLogger(__name__)
 
 
 def command(
-    model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="A model or an adapter: a folder or a Hub id.")
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...", help="Models or adapters: folders, or Hub ids with any @REVISION."
+        ),
     ] = None,
     tokenizer: Annotated[
-        str | None, typer.Option(help="A tokenizer's folder or Hub id, in place of MODEL.")
+        str | None,
+        typer.Option(metavar="T", help="A tokenizer's folder or Hub id. Default: each model's own."),
     ] = None,
     template: Annotated[
         str | None,
         typer.Option(
+            metavar="F",
             help="The evaluation template: a .jinja file, or one of "
-            f"{', '.join(bundled.chat_templates())}. Default: the model's own."
+            f"{', '.join(bundled.chat_templates())}. Default: each model's own.",
         ),
     ] = None,
     train_template: Annotated[
-        str | None, typer.Option(help="The training template. Default: the same.")
+        str | None, typer.Option(metavar="F", help="The training template. Default: the same.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(help="The training mix. Default: built-in probe openings.")
+        str | None, typer.Option(metavar="MIX", help="The training mix. Default: built-in probes.")
     ] = None,
+    max_length: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Your trainer's limit. Default: the model's context."),
+    ] = None,
+    show: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="ROW", help="Audit this row alone, counted from 0, and print its loss mask."
+        ),
+    ] = None,
+    write_template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Save a template that repairs the boundary.")
+    ] = None,
+    repair: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which repair to save. Default: the first in the table."),
+    ] = None,
+    check_loader: Annotated[
+        bool,
+        typer.Option("--check-loader", help="Confirm loader_drift with AutoTokenizer, which imports torch."),
+    ] = False,
+    check_weights: Annotated[
+        bool,
+        typer.Option("--check-weights", help="Look for untrained_token. Downloads the embeddings' files."),
+    ] = False,
+    accept: o.Accept = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
+    reasoning_opening: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help=r"Begins a reasoning field that is put inline. Default: '<think>\n'."
+        ),
+    ] = None,
+    rows: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Of a larger mix, sample this many.")
+    ] = 10_000,
+    seed: o.Seed = 0,
+    workers: o.Workers = None,
+    source_field: o.SourceField = None,
+    subset: o.Subset = None,
+    split: o.Split = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check that the evaluation prompt's token ids lead into the training rows. Exits 1 on an error.
+    """Check a chat template, as token ids, for the faults that void a result. Exits 1 on an error.
 
-    With no arguments it audits the demo's model, template and data.
+    With several models it also groups them by the ids that they would be given. With no arguments it audits
+    the demo's model, template and data.
 
     Example: toolkit audit-template MODEL --train-template olmo3-train --data dolci.jsonl
     """
+    from toolkit.audit.codes import check_codes
+    from toolkit.audit.mask_view import find_row, masked_tokens
+    from toolkit.audit.run import audit_subjects
+    from toolkit.audit.subjects import open_subject
+    from toolkit.cli.audit_output import show_audit, show_mask
+    from toolkit.data.memory import rows_of
+    from toolkit.data.mix import open_mix
     from toolkit.data.yaml_file import read_yaml
-    from toolkit.templates.audit import audit_template
+    from toolkit.outputs import check_names_a_file, check_outputs
+    from toolkit.templates.conversation import parse_opening
 
-    if not any((model, tokenizer, template, train_template, data)):
+    if not any((models, tokenizer, template, train_template, data)):
         recipe = read_yaml(bundled.DEMO_RECIPE)
-        model, template, data = recipe["model_name_or_path"], recipe["chat_template"], bundled.DEMO_MIX
-        logger.info("No arguments: auditing the demo's model (%s), template and data.", model)
+        models, template, data = (
+            [recipe["model_name_or_path"]],
+            recipe["chat_template"],
+            str(bundled.DEMO_MIX),
+        )
+        logger.info("No model or template: auditing the demo's model (%s), template and data.", models[0])
     # Merges depend on the tokenizer, so a default one could pass a template that the user's own fails.
-    if not (name := model or tokenizer) or (model and tokenizer):
-        raise InputError("audit-template", "needs exactly one tokenizer", "Give either MODEL or --tokenizer.")
+    if not (names := models or ([tokenizer] if tokenizer else [])):
+        raise InputError("audit-template", "needs a tokenizer", "Give a MODEL or --tokenizer.")
+    check_codes(accept or ())
+    if not data:
+        needing_data = {
+            "--show": show is not None,
+            "--source-field": source_field,
+            "--subset": subset,
+            "--split": split,
+        }
+        o.refuse_unused(needing_data, "--data MIX")
+    if not write_template:
+        o.refuse_unused({"--repair": repair}, "--write-template FILE")
+    if len(names) > 1 and (write_template or show is not None):
+        raise InputError("--write-template, --show", "are for one model", "Name only that one.")
+    mix = open_mix(data, source_field=source_field, subset=subset, split=split) if data else None
+    if write_template:
+        check_names_a_file(write_template)
+        given = [Path(name) for name in (template, train_template) if name]
+        own = [Path(name) / "chat_template.jinja" for name in (*names, tokenizer) if name]
+        check_outputs([Path(write_template)], [*given, *own, *(mix.files if mix else ())])
 
+    subjects = [
+        open_subject(
+            name,
+            template,
+            train_template,
+            tokenizer=tokenizer if models else None,
+            max_length=max_length,
+            reasoning_opening=reasoning_opening and parse_opening(reasoning_opening, "--reasoning-opening"),
+            check_loader=check_loader,
+            check_weights=check_weights,
+        )
+        for name in names
+    ]
     with showing_progress() as progress:
-        audit = audit_template(name, template, train_template, data, progress=progress)
+        source, tokens = rows_of(mix, progress, "Auditing") if mix else None, None
+        if source and show is not None:
+            row, encoder = find_row(*source, show), subjects[0].inspector.training
+            source, tokens = (row.place, iter([row])), masked_tokens(encoder, encoder.lay_out_row(row))
+        audit = audit_subjects(subjects, source, size=rows, seed=seed, workers=workers)
+    chosen = _write_template(Path(write_template), subjects[0], audit, repair) if write_template else None
+
     if as_json:
-        say_json(audit.model_dump())
+        written = {"written_template": {"path": write_template, "repair": chosen.name}} if chosen else {}
+        shown = {"tokens": [token.model_dump() for token in tokens]} if tokens else {}
+        say_json(audit.model_dump() | written | shown)
     else:
-        _show(audit)
-    if audit.errors:
+        if tokens:
+            show_mask(tokens, has_markers=subjects[0].inspector.training.format.template.has_markers)
+        show_audit(audit, accept or ())
+        if chosen:
+            use = "Train and evaluate under it" if chosen.opening else "Evaluate under it"
+            say(f"Wrote {write_template}, with the repair {chosen.name}. {use}.")
+    if audit.blocking(accept or (), strict=strict):
         raise typer.Exit(1)
 
 
-def _show(audit: "Audit") -> None:
-    from toolkit.templates.findings import CODES
+def _write_template(path: Path, subject: "Subject", audit: "Audit", name: str | None) -> "Repair":
+    from toolkit.audit.rewriting import repaired_template
+    from toolkit.outputs import staged
 
-    say(f"Evaluation template: {audit.template}")
-    say(f"Training template:   {audit.train_template}")
-    say(f"Rows:                {audit.rows:,} from {audit.data or 'the built-in probes'}")
-    say_table(
-        ["Source", "Opening tokens (id)", "Rows", "Shut out"],
-        [[o.source, _spell(o.tokens) or "no opening tag", o.rows, o.shut_out] for o in audit.openings],
-        labels=2,
-    )
-    for finding in audit.findings:
-        _show_finding(finding, audit.scope(finding))
-    if not audit.errors:
-        say(f"No errors. Checked: {', '.join(CODES)}.", "bold green")
-
-
-def _show_finding(finding: "Finding", scope: str) -> None:
-    say(
-        f"{finding.severity} {finding.code}: {scope}",
-        "bold red" if finding.severity == "error" else "bold yellow",
-    )
-    say(f"  {finding.cause}")
-    for evidence in finding.evidence:
-        example = f"Line {evidence.line} (of {evidence.rows:,} alike)" if evidence.line else "A probe"
-        say(f"  {example}: {evidence.detail or 'the ids differ after the bar'}")
-        for label, tokens in (("prompt", evidence.prompt), ("row", evidence.row)):
-            if tokens:
-                same, rest = _spell(tokens[: evidence.shared]), _spell(tokens[evidence.shared :])
-                say(f"    {label:6}  {same} | {rest}")
-    say(f"  Remedy: {finding.remedy}")
-    say()
-
-
-def _spell(tokens: Sequence["Token"]) -> str:
-    return " ".join(map(str, tokens))
+    repairs = {repair.name: repair for repair in audit.repairs}
+    if not repairs:
+        cause = "has no boundary_merge that a template can repair"
+        raise InputError(audit.template, cause, "Leave out --write-template to see the findings.")
+    if name is not None and name not in repairs:
+        raise InputError("--repair", f"is {name!r}", f"For these rows, use one of: {', '.join(repairs)}.")
+    repair = repairs[name] if name else audit.repairs[0]
+    template = repaired_template(subject.inspector.evaluation, subject.inspector.training.format, repair)
+    with staged(path) as (temporary,):
+        temporary.write_bytes(template.source.encode())
+    return repair

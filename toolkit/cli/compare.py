@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolkit.cli.console import JsonFlag, say, say_json, say_table, showing_progress
+from toolkit.cli.options import Accept
 
 if TYPE_CHECKING:
     from toolkit.evaluation.comparison import Comparison
@@ -32,9 +33,7 @@ def command(
     top_p: Annotated[float | None, typer.Option(help="Default: 0.95.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the sampling. Default: 0.")] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Rollouts generated at once.")] = 64,
-    accept: Annotated[
-        list[str] | None, typer.Option(metavar="CODE", help="Go on in spite of this audit error. Repeatable.")
-    ] = None,
+    accept: Accept = None,
     vary: Annotated[
         list[str] | None, typer.Option(metavar="FACTOR", help="Let the arms differ in this. Repeatable.")
     ] = None,

@@ -38,12 +38,17 @@ def percent(share: float | None) -> str:
 
 
 def say(text: str = "", style: str = "") -> None:
-    if not (style and sys.stdout.isatty()):
-        print(printable(text))
+    say_pieces([(text, style)])
+
+
+def say_pieces(pieces: Sequence[tuple[str, str]]) -> None:
+    """One line, from texts and their styles."""
+    if not (any(style for _, style in pieces) and (sys.stdout.isatty() or os.environ.get("FORCE_COLOR"))):
+        print("".join(printable(text) for text, _ in pieces))
         return
     from rich.text import Text
 
-    _stdout().print(Text(printable(text), style), soft_wrap=True)
+    _stdout().print(Text.assemble(*((printable(text), style) for text, style in pieces)), soft_wrap=True)
 
 
 def say_json(value: object) -> None:

@@ -38,9 +38,14 @@ AllowBadLines = Annotated[
 Subset = Annotated[str | None, typer.Option(metavar="NAME", help="A Hub data set's subset (config).")]
 Split = Annotated[str | None, typer.Option(metavar="NAME", help="A Hub data set's split. Default: train.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Processes that scan. Default: the cores, up to 8.")
+    int | None,
+    typer.Option(min=1, metavar="N", help="Processes that read rows. Default: the cores, up to 8."),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="The seed of every random draw.")]
+Accept = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CODE", help="Go on in spite of this audit error. May be repeated."),
+]
 BehaviourPack = Annotated[
     str, typer.Option(metavar="PACK", help="A behaviour pack's folder, or a bundled one: vea, identity.")
 ]

@@ -1,6 +1,5 @@
 """Drawing a seeded sample of a mix's rows in one pass."""
 
-import heapq
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from toolkit.data.jsonl import BOM
 from toolkit.data.mix import MixLike, open_mix
 from toolkit.data.provenance import check_manifest_is_free, inputs_of
 from toolkit.data.reading import Block, Reader
+from toolkit.data.reservoir import Reservoir
 from toolkit.data.rows import Row
 from toolkit.data.shards import COMPRESSION_SUFFIXES, Form, split_name, writing_content
 from toolkit.data.writing import check_format
@@ -57,7 +57,7 @@ def sample_mix(
     check_manifest_is_free(manifest, "sample", [output])
 
     draw = random.Random(seed).random
-    heaps: dict[str, list[tuple[float, int, str, Any]]] = defaultdict(list)
+    reservoirs: dict[str, Reservoir[tuple[str, Any]]] = defaultdict(lambda: Reservoir(size))
     rows: Counter[str] = Counter()
     reader, first = Reader(mix, progress, "Sampling"), None
     for block, row in reader.walk():
@@ -66,19 +66,17 @@ def sample_mix(
             check_format(output, is_parquet=row.stored is None)
         _check_alike(first, block, row)
         rows[row.source] += 1
-        heap, key = heaps[row.source if per_source else ""], -draw()
-        if len(heap) < size or key > heap[0][0]:
+        reservoir, key = reservoirs[row.source if per_source else ""], draw()
+        if reservoir.admits(key):
             stored = row.stored if isinstance(block, LinesBlock | ArrayBlock) else block.record(row.offset)
-            (heapq.heappush if len(heap) < size else heapq.heapreplace)(
-                heap, (key, row.index, row.source, stored)
-            )
+            reservoir.offer(key, row.index, (row.source, stored))
 
     assert first is not None  # the reader refuses a mix without rows
-    chosen = sorted((entry for heap in heaps.values() for entry in heap), key=lambda entry: entry[1])
-    sampled = Counter(source for _, _, source, _ in chosen)
+    chosen = dict(sorted(entry for each in reservoirs.values() for entry in each.by_position().items()))
+    sampled = Counter(source for source, _ in chosen.values())
     by_source = {source: {"rows": count, "sampled_rows": sampled[source]} for source, count in rows.items()}
     with staged(output, manifest) as (new_output, new_manifest):
-        _write(new_output, output, first, [stored for *_, stored in chosen])
+        _write(new_output, output, first, [stored for _, stored in chosen.values()])
         Manifest(
             stage="sample",
             settings={"mix": mix.settings(), "rows": size, "per_source": per_source, "seed": seed},
@@ -87,7 +85,7 @@ def sample_mix(
             counts={
                 "by_source": by_source,
                 "bad_lines": reader.bad_lines,
-                "row_numbers": [e[1] for e in chosen],
+                "row_numbers": list(chosen),
             },
         ).write(new_manifest)
     return Sample(rows.total(), len(chosen), by_source, reader.bad_lines, mix.revision, output, manifest)

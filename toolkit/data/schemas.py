@@ -22,7 +22,7 @@ _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 KNOWN_KEYS = frozenset(
     (*_CONVERSATION_KEYS, *_PROMPT_KEYS, *_REPLY_KEYS, *_REASONING_KEYS, *SIDES, "system", "history", "text")
-) | {"source", "dataset_source"}
+) | {"source", "dataset_source", "tools", "documents", "chat_template_kwargs"}
 _BESIDE_A_CONVERSATION = frozenset((*_CONVERSATION_KEYS[1:], *_REPLY_KEYS, *_REASONING_KEYS, *SIDES))
 
 _ROLES = {

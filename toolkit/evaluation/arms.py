@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolkit.audit.findings import Audit
 from toolkit.checkpoints import Checkpoint, find_model
 from toolkit.errors import InputError
 from toolkit.evaluation.matching import prompts_factor
 from toolkit.evaluation.rollouts import Rollout, read_rollouts
 from toolkit.evaluation.verdicts import Verdict, read_verdicts
 from toolkit.manifest import Factors, Manifest, read_manifest
-from toolkit.templates.findings import Audit
 
 
 @dataclass(frozen=True)

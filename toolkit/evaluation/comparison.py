@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 
 from toolkit import stats
+from toolkit.audit.findings import Audit
 from toolkit.evaluation.verdicts import Verdict
 from toolkit.records import Record
 from toolkit.stats import Estimate, Gaps, Tally
-from toolkit.templates.findings import Audit
 
 EQUIVALENCE_MARGIN = 0.02
 

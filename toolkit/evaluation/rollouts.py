@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolkit.audit.findings import Audit
+from toolkit.audit.gate import audit_generation
 from toolkit.checkpoints import Checkpoint
 from toolkit.data.jsonl import read_objects
 from toolkit.data.reasoning import Reply, split_reply
@@ -17,10 +19,8 @@ from toolkit.models.generation import Backend, FinishReason, Sampling
 from toolkit.outputs import staged
 from toolkit.progress import Progress, silent
 from toolkit.records import Record, parse
-from toolkit.templates.audit import audit_formats
-from toolkit.templates.chat_format import load_chat_format
 from toolkit.templates.encoder import Encoder
-from toolkit.templates.findings import Audit
+from toolkit.templates.loading import load_chat_format
 
 logger = logging.getLogger(__name__)
 
@@ -84,16 +84,16 @@ def plan_rollouts(
             cause = f"has {len(ids):,} tokens, which leaves {checkpoint.name} no way to reply"
             raise InputError(f"prompt {prompt.id}", cause, "Shorten or remove the prompt.")
 
-    configured = base.read_json("generation_config.json").get("eos_token_id", [])
-    eos = encoder.format.tokenizer.token_to_id(encoder.format.special_tokens.get("eos_token", ""))
-    stops = {eos, *encoder.end_of_turn_ids, *(configured if isinstance(configured, list) else [configured])}
+    stops = {encoder.format.id_of("eos_token"), *encoder.format.stop_ids, *encoder.end_of_turn_ids}
     stop_ids = sorted(stop for stop in stops if stop is not None)
     return RolloutPlan(checkpoint, training, encoder, prompts, prompt_ids, stop_ids, sampling)
 
 
 def audit_plan(plan: RolloutPlan, data: Path | None = None, progress: Progress = silent) -> Audit:
     """Audit the plan's template against the one used in training, on `data` or else on the training mix."""
-    training_format = load_chat_format(plan.checkpoint) if plan.training else plan.encoder.format
+    training = None
+    if plan.training:
+        training = Encoder(load_chat_format(plan.checkpoint), plan.training.settings["reasoning_opening"])
     if data is None and plan.training:
         mix = plan.training.inputs["dataset"]
         if mix.is_unchanged():
@@ -102,7 +102,9 @@ def audit_plan(plan: RolloutPlan, data: Path | None = None, progress: Progress =
             logger.warning(
                 "%s has moved or changed, so the audit uses probes. Pass --data for real rows.", mix.path
             )
-    return audit_formats(plan.encoder.format, training_format, data, progress)
+    return audit_generation(
+        plan.checkpoint.name, plan.encoder.format, training, plan.stop_ids, data, progress
+    )
 
 
 def roll_out(

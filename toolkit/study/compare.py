@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from toolkit import bundled
+from toolkit.audit.codes import check_codes
+from toolkit.audit.findings import Audit
 from toolkit.checkpoints import Checkpoint
 from toolkit.detection.behaviour import load_behaviour
 from toolkit.errors import InputError
@@ -23,7 +25,6 @@ from toolkit.outputs import check_outputs, staged
 from toolkit.progress import Progress, silent
 from toolkit.records import parse
 from toolkit.report.page import render_page
-from toolkit.templates.findings import Audit, check_codes
 
 logger = logging.getLogger(__name__)
 

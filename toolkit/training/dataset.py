@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from toolkit.audit.gate import TrainingGate
 from toolkit.data.reading import read_mix
 from toolkit.errors import InputError
 from toolkit.manifest import fingerprint
 from toolkit.progress import Progress, silent
-from toolkit.templates.audit import Auditor
 from toolkit.templates.encoder import Encoder
-from toolkit.templates.findings import Audit
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,24 @@ class EncodedRow:
 class EncodedMix:
     rows: list[EncodedRow]
     dropped_rows: int
-    audit: Audit
+    gate: TrainingGate
 
 
 def encode_mix(
     path: Path, encoder: Encoder, max_length: int | None, *, drop_overlong: bool, progress: Progress = silent
 ) -> EncodedMix:
     """Encode and audit every row. None is ever cut: its end, with the stop token, would be lost."""
-    auditor = Auditor(encoder.format, encoder)
+    gate = TrainingGate(encoder)
     rows, overlong = [], []
     for row in read_mix(path, progress):
-        rendering = encoder.render_row(row)
-        if max_length and len(rendering.ids) > max_length:
-            overlong.append((row.place, len(rendering.ids)))
+        layout = encoder.lay_out_row(row)
+        encoded = encoder.encode(layout)
+        if max_length and len(encoded.ids) > max_length:
+            overlong.append((row.place, len(encoded.ids)))
             continue
-        auditor.check(rendering, row.source, row.line)
-        ids, labels = (np.array(part, dtype=np.int32) for part in (rendering.ids, encoder.labels(rendering)))
-        given = [message for message in rendering.messages if message["role"] != "assistant"]
+        gate.add(layout, row)
+        ids, labels = (np.array(part, dtype=np.int32) for part in (encoded.ids, encoded.labels))
+        given = [message for message in layout.conversation.messages if message["role"] != "assistant"]
         rows.append(EncodedRow(fingerprint(given), ids, labels))
     if overlong and not (drop_overlong and rows):
         place, length = overlong[0]
@@ -55,7 +55,7 @@ def encode_mix(
             ("Pass --overlong_rows drop to leave such rows out, or set" if rows else "Set")
             + f" --max_length {max(length for _, length in overlong)} (the default is the model's context).",
         )
-    return EncodedMix(rows, len(overlong), auditor.result(path))
+    return EncodedMix(rows, len(overlong), gate)
 
 
 def plan_order(rows: int, *, seed: int, epochs: float, max_steps: int, global_batch_size: int) -> list[int]:

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 from trl import ModelConfig, SFTConfig, TrlParser
 
 from toolkit import bundled
+from toolkit.audit.codes import check_codes
 from toolkit.data.yaml_file import read_yaml
 from toolkit.errors import InputError
 from toolkit.models.hardware import fastest_dtype, has_gpu
-from toolkit.templates.findings import check_codes
+from toolkit.templates.conversation import DEFAULT_OPENING, parse_opening
 
 logger = logging.getLogger(__name__)
 
@@ -65,12 +66,17 @@ class RunSettings:
     chat_template: str | None = field(
         default=None, metadata={"help": "A bundled name or a .jinja file. Default: the model's own."}
     )
+    reasoning_opening: str = field(
+        default=DEFAULT_OPENING, metadata={"help": "Begins a reasoning field that is put inline."}
+    )
     global_batch_size: int = field(default=64, metadata={"help": "Rows in each step, over all devices."})
     overlong_rows: str = field(
         default="error",
         metadata={"choices": ["error", "drop"], "help": "What to do with rows over --max_length."},
     )
-    accept: list[str] = field(default_factory=list, metadata={"help": "Audit codes to train in spite of."})
+    accept: list[str] = field(
+        default_factory=list, metadata={"action": "extend", "help": "Audit codes to train in spite of."}
+    )
     overwrite: bool = field(default=False, metadata={"help": "Replace a finished run in --output_dir."})
     json: bool = field(default=False, metadata={"help": "Print the result as one JSON object."})
 
@@ -174,6 +180,7 @@ def _check(values: dict[str, Any]) -> None:
     if isinstance(values["accept"], str):
         values["accept"] = [values["accept"]]
     check_codes(values["accept"])
+    values["reasoning_opening"] = parse_opening(values["reasoning_opening"], "--reasoning_opening")
 
 
 def _choose_precision(values: dict[str, Any]) -> None:

@@ -22,8 +22,9 @@ from toolkit.models.hardware import reusing_freed_memory
 from toolkit.models.loading import load_base
 from toolkit.outputs import staged_folder
 from toolkit.progress import Progress, silent
-from toolkit.templates.chat_format import ChatFormat, load_chat_format
+from toolkit.templates.chat_format import ChatFormat
 from toolkit.templates.encoder import IGNORE, Encoder
+from toolkit.templates.loading import load_chat_format
 from toolkit.training.adapter import check_output_dir, finish_adapter
 from toolkit.training.batching import plan_batching
 from toolkit.training.dataset import EncodedMix, encode_mix, plan_order
@@ -67,12 +68,13 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
     dataset = Input.of(recipe.dataset)
     mix = encode_mix(
         recipe.dataset,
-        Encoder(chat_format),
+        Encoder(chat_format, recipe.run.reasoning_opening),
         recipe.trainer["max_length"] or base.context_length(),
         drop_overlong=recipe.run.overlong_rows == "drop",
         progress=progress,
     )
-    mix.audit.enforce(recipe.run.accept)
+    audit = mix.gate.result(base.name, str(recipe.dataset))
+    audit.enforce(recipe.run.accept)
     if mix.dropped_rows:
         logger.warning("Rows dropped for passing the maximum length: %d.", mix.dropped_rows)
     order = plan_order(
@@ -105,7 +107,9 @@ def train(recipe: Recipe, progress: Progress = silent) -> TrainResult:
                     "base": base.name,
                     "template": chat_format.template.name,
                     "adapter_config": adapter_config_id(folder),
+                    "reasoning_opening": recipe.run.reasoning_opening,
                     "accept": recipe.run.accept,
+                    "audit": audit.model_dump(),
                     "world_size": config.world_size,
                     "per_device_train_batch_size": config.per_device_train_batch_size,
                     "max_length": recipe.trainer["max_length"],
@@ -207,6 +211,7 @@ def _factors(recipe: Recipe, base: Checkpoint, chat_format: ChatFormat, row_orde
         "base": {"weights": base.weights_id()},
         "training": {
             "chat_format": chat_format.fingerprint,
+            "reasoning_opening": recipe.run.reasoning_opening,
             "global_batch_size": recipe.run.global_batch_size,
             **{name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)},
         },

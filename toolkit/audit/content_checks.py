@@ -1,0 +1,85 @@
+"""Does all that a row says reach the text that is trained on, and only once?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from toolkit.audit.faults import Fault, clip
+from toolkit.audit.windows import Windows
+from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG, OPEN_TAG
+from toolkit.errors import InputError
+from toolkit.templates.chat_format import ChatFormat
+from toolkit.templates.conversation import Conversation, reasoning_and_answer
+from toolkit.templates.layout import PROBE, Layout, TrainedTurn, keeps_reasoning, render_part
+from toolkit.templates.spans import holds
+
+# A turn's other keys, such as `name` or `weight`, are usually about the row and not for the model.
+_SPOKEN_KEYS = ("tool_calls", "function_call", "function_calls", "functions")
+
+
+def check_reasoning(layout: Layout, turn: TrainedTurn, windows: Windows) -> Iterator[Fault]:
+    message, rendered = layout.conversation.messages[turn.index], layout.text[turn.start : turn.limit]
+    if layout.places[turn.index] is None and reasoning_and_answer(message)[1]:
+        return  # the whole turn is dropped, which is another fault
+    if not keeps_reasoning(message, rendered):
+        yield windows.fault("reasoning_stripped", "the reasoning belongs here", layout.text, turn.start)
+    elif ANY_TAG.search(content := message["content"]):
+        # A reply with only a closing tag has a block too, which the template may open but not close.
+        tag = OPEN_TAG if OPEN_TAG.search(content) else CLOSE_TAG
+        if len(tag.findall(rendered)) > len(tag.findall(content)) and OPEN_TAG.search(rendered):
+            yield windows.fault("think_doubled", "the row's own block begins here", layout.text, turn.said[0])
+
+
+def check_content(layout: Layout, chat_format: ChatFormat, windows: Windows) -> Iterator[Fault]:
+    conversation, text = layout.conversation, layout.text
+    if conversation.lost_parts:
+        yield Fault("content_dropped", "a part that is not text, such as an image, is left out")
+    position = 0
+    for index, (message, place) in enumerate(zip(conversation.messages, layout.places, strict=True)):
+        position = place[0] if place else position
+        said = reasoning_and_answer(message)[1]
+        # A short text may be elsewhere in the row by chance, so it is sought only in the message's place.
+        if said and not (place and holds(text[slice(*place)], said)):
+            how = "is cut or altered" if place and place[0] < place[1] else "is not rendered"
+            yield windows.fault("content_dropped", f"the {message['role']} turn's text {how}", text, position)
+        position = place[1] if place else position
+        for key in filter(message.get, _SPOKEN_KEYS):
+            messages = list(conversation.messages)
+            messages[index] = {name: value for name, value in message.items() if name != key}
+            if not _differs(chat_format, replace(conversation, messages=messages), text):
+                yield windows.fault("content_dropped", f"a turn's {key!r} is not rendered", text, position)
+    for name in ("tools", "documents"):
+        others = {key: value for key, value in conversation.variables.items() if key != name}
+        if name in conversation.variables and not _differs(
+            chat_format, replace(conversation, variables=others), text
+        ):
+            yield Fault("content_dropped", f"the row's {name!r} are not rendered")
+
+
+def check_as_stored(conversation: Conversation, parts_fault: str | None) -> Iterator[Fault]:
+    """What the encoder mends, and a trainer that hands rows straight to the template does not."""
+    ending = "the toolkit mends that, but other trainers do not"
+    if conversation.inlined_reasoning:
+        yield Fault("content_dropped", f"the template ignores the reasoning field: {ending}", is_mild=True)
+    if conversation.joined_parts and parts_fault:
+        yield Fault("content_dropped", f"the template {parts_fault}: {ending}", is_mild=True)
+
+
+def fault_with_parts(chat_format: ChatFormat) -> str | None:
+    """What the template does wrong when content is a list of text parts."""
+    messages = [
+        {"role": role, "content": [{"type": "text", "text": PROBE}]} for role in ("user", "assistant")
+    ]
+    try:
+        text = chat_format.render(messages)
+    except InputError:
+        return "raises an error on content parts"
+    if "'type'" in text or '"type"' in text:
+        return f"writes content parts out as {clip(str([{'type': 'text'}])[:-2])}"
+    return None if text.count(PROBE) >= len(messages) else "ignores content parts"
+
+
+def _differs(chat_format: ChatFormat, changed: Conversation, text: str) -> bool:
+    try:
+        return render_part(chat_format, changed, changed.messages) != text
+    except InputError:  # it noticed the change
+        return True

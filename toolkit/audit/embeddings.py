@@ -1,0 +1,102 @@
+"""Which chat tokens a base model never trained.
+
+Their embeddings may be of ordinary size. But the gradient moves all tokens that never occur in the same way,
+so they end up pointing the same way, and the model cannot tell them apart.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolkit.checkpoints import ADAPTER_CONFIG, Checkpoint, check_safetensors
+from toolkit.errors import InputError
+from toolkit.templates.chat_format import ChatFormat
+
+_TWIN_COSINE = 0.999
+_EMPTY_SHARE = 1e-3
+_BLOCK_ROWS = 8192
+_MATRIX = re.compile(
+    r"(?:^|\.)(?:embed_tokens|wte|word_embeddings|tok_embeddings|embed_in|embed_out|lm_head)\.weight$"
+)
+_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_INDEX, _SINGLE_FILE = "model.safetensors.index.json", "model.safetensors"
+
+
+def untrained_tokens(checkpoint: Checkpoint, chat_format: ChatFormat, rendered: str) -> dict[str, str]:
+    """What is wrong with each added token of `rendered`, unless an adapter trains it."""
+    added = chat_format.tokenizer.get_added_tokens_decoder()
+    used = added.keys() & set(chat_format.tokenize(rendered).ids)
+    ids = sorted(used - _trained_by(checkpoint, used))
+    faults: dict[int, str] = {}
+    for matrix in _matrices(checkpoint.base()):
+        faults |= {token: "has no embedding" for token in ids if token >= len(matrix)}
+        if present := [token for token in ids if token < len(matrix)]:
+            faults = dict(_faults(matrix, present, chat_format)) | faults
+    return {added[token].content: fault for token, fault in sorted(faults.items())}
+
+
+def _trained_by(checkpoint: Checkpoint, all_tokens: Iterable[int]) -> set[int]:
+    config = checkpoint.read_json(ADAPTER_CONFIG)
+    if any(_MATRIX.search(f"{name}.weight") for name in config.get("modules_to_save") or ()):
+        return set(all_tokens)
+    listed = config.get("trainable_token_indices") or []
+    return {
+        token for tokens in (listed.values() if isinstance(listed, dict) else [listed]) for token in tokens
+    }
+
+
+def _faults(
+    matrix: NDArray[np.generic], ids: list[int], chat_format: ChatFormat
+) -> Iterator[tuple[int, str]]:
+    chosen = _as_floats(matrix[ids])
+    blocks = (_as_floats(matrix[start : start + _BLOCK_ROWS]) for start in range(0, len(matrix), _BLOCK_ROWS))
+    measured = [(np.linalg.norm(block, axis=1), block @ chosen.T) for block in blocks]
+    norms, products = (np.concatenate(parts) for parts in zip(*measured, strict=True))
+    for column, token in enumerate(ids):
+        cosines = products[:, column] / np.maximum(norms * norms[token], 1e-30)
+        cosines[token] = 0
+        twin = int(cosines.argmax())
+        if norms[token] <= _EMPTY_SHARE * np.median(norms):
+            yield token, "has an embedding of almost zero"
+        elif cosines[twin] >= _TWIN_COSINE:
+            yield token, f"has cosine {cosines[twin]:.4f} with {chat_format.spell(twin)!r} ({twin})"
+
+
+def _as_floats(rows: NDArray[np.generic]) -> NDArray[np.float32]:
+    if rows.dtype == np.uint16:  # bfloat16, which NumPy lacks, is the upper half of a float32
+        return (rows.astype(np.uint32) << 16).view(np.float32)
+    return rows.astype(np.float32)
+
+
+def _matrices(base: Checkpoint) -> list[NDArray[np.generic]]:
+    """The input embeddings and any untied output head, mapped from just the files that hold them."""
+    names = [_SINGLE_FILE]
+    if index := base.fetch(_INDEX):
+        names = sorted(
+            {
+                file
+                for name, file in json.loads(index.read_bytes())["weight_map"].items()
+                if _MATRIX.search(name)
+            }
+        )
+    matrices = [matrix for name in names if (path := base.fetch(name)) for matrix in _mapped(path)]
+    if not matrices:
+        remedy = "Name a model with safetensors weights that are not quantised, or leave out --check-weights."
+        raise InputError(base.name, "has no embeddings to read", remedy)
+    return matrices
+
+
+def _mapped(path: Path) -> Iterator[NDArray[np.generic]]:
+    """safetensors itself would need torch for bfloat16."""
+    check_safetensors(path)
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(size))
+    for name, entry in header.items():
+        if _MATRIX.search(name) and entry["dtype"] in _TYPES:
+            start = 8 + size + entry["data_offsets"][0]
+            yield np.memmap(path, _TYPES[entry["dtype"]], "r", start, tuple(entry["shape"]))

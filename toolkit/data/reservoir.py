@@ -1,0 +1,25 @@
+"""A uniform sample of a stream of unknown length."""
+
+import heapq
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Reservoir(Generic[T]):
+    """Each item draws a random key, and the lowest keys win. So an item that cannot win need not be built."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._heap: list[tuple[float, int, T]] = []
+
+    def admits(self, key: float) -> bool:
+        return len(self._heap) < self._size or -key > self._heap[0][0]
+
+    def offer(self, key: float, position: int, item: T) -> None:
+        if self.admits(key):
+            is_full = len(self._heap) == self._size
+            (heapq.heapreplace if is_full else heapq.heappush)(self._heap, (-key, position, item))
+
+    def by_position(self) -> dict[int, T]:
+        return {position: item for _, position, item in sorted(self._heap, key=lambda entry: entry[1])}

@@ -1,0 +1,105 @@
+"""Running a chat template as transformers does, but with a still clock and a limit on time and memory.
+
+This calls private functions of transformers, because its public ones import torch or hide the clock. The
+tests hold the result to `apply_chat_template` on every template that TRL ships.
+"""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from jinja2.exceptions import SecurityError, TemplateSyntaxError, UndefinedError
+
+from toolkit.errors import InputError, first_line
+from toolkit.templates.limits import OverLimit, limited
+
+Message = dict[str, Any]
+Span = tuple[int, int]
+
+NOW = datetime.now()
+"""What every template is told. Otherwise a prompt and its row could be rendered on two sides of midnight."""
+
+_MARKER = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
+_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    source: str
+
+    @cached_property
+    def has_markers(self) -> bool:
+        """Whether it says itself, with `{% generation %}`, which text carries loss."""
+        return bool(_MARKER.search(_COMMENT.sub("", self.source)))
+
+    @cached_property
+    def may_read_clock(self) -> bool:
+        return "strftime_now" in _COMMENT.sub("", self.source)
+
+    def render(
+        self, messages: Sequence[Message], variables: Mapping[str, Any], *, prompt: bool, now: datetime = NOW
+    ) -> tuple[str, list[Span]]:
+        """The text, and the spans of it that generation markers enclose. All values must be plain JSON."""
+        upstream = _upstream()
+        context = {"tools": None, "documents": None, **variables, "strftime_now": now.strftime}
+        context |= {"messages": upstream._alias_reasoning_fields(messages), "add_generation_prompt": prompt}
+
+        def run() -> tuple[str, list[Span]]:
+            compiled = upstream._compile_jinja_template(self.source)
+            if self.has_markers and not prompt:
+                text, spans = upstream._render_with_assistant_indices(compiled, **context)
+                return text, spans
+            return compiled.render(context), []
+
+        try:
+            return limited(run)
+        except (Exception, OverLimit) as error:  # a template is a program, and may raise anything
+            line = _line_of(error)
+            raise InputError(f"{self.name}, line {line}" if line else self.name, *_explain(error)) from None
+
+
+def plain(value: Any) -> Any:
+    """Without objects whose methods a template could call, such as the dates that Parquet yields."""
+    return _upstream()._plain_template_data(value)
+
+
+def _upstream() -> Any:
+    if module := sys.modules.get("transformers.utils.chat_template_utils"):
+        return module
+    from transformers.utils import chat_template_utils  # takes most of a second, but needs no torch
+
+    return chat_template_utils
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    gist = first_line(error)[:300]
+    match error:
+        case TemplateSyntaxError():
+            return f"has a syntax error ({gist})", "Repair the template."
+        case SecurityError():
+            return (
+                f"reaches outside Jinja's sandbox ({gist})",
+                "Remove that, or use a template that you trust.",
+            )
+        case OverLimit():
+            return f"takes over {gist} to render", "Look for a loop that does not end."
+        case RecursionError() | MemoryError() | OverflowError():
+            return f"runs away ({gist})", "Look for a loop or a macro that does not end."
+        case UndefinedError() if re.match(r"'\w+_token'", gist):
+            return f"needs a token that the tokenizer lacks ({gist})", "Use the template's own tokenizer."
+    return f"raises an error ({gist})", "Repair the template, or choose one that suits these conversations."
+
+
+def _line_of(error: BaseException) -> int | None:
+    """Jinja rewrites a traceback so that a template's frames carry the template's own line numbers."""
+    line, frame = getattr(error, "lineno", None), error.__traceback__
+    while frame:
+        if frame.tb_frame.f_code.co_filename == "<template>" and not isinstance(error, OverLimit):
+            line = frame.tb_lineno
+        frame = frame.tb_next
+    return line
