@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from tests.helpers import ROOT, TINY_RECIPE, Outcome
+from tests.helpers import ROOT, TINY_RECIPE, Outcome, checkpoint_like
 from toolkit import bundled
 from toolkit.checkpoints import find_checkpoint
 from toolkit.cli.app import main
@@ -104,6 +105,32 @@ def tiny_base(tmp_path_factory):
     )
     LlamaForCausalLM(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tiny_base, tmp_path_factory):
+    """The same sizes and tokenizer in any architecture."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    @cache
+    def build(model_type, hidden_size=64):
+        folder = checkpoint_like(tmp_path_factory.mktemp("tiny") / model_type, tiny_base)
+        sizes = {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+        sizes |= {"vocab_size": 1000, "hidden_size": hidden_size, "intermediate_size": 128}
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(model_type, bos_token_id=0, eos_token_id=0, pad_token_id=None, **sizes)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def tiny_direction(tiny_base, tmp_path_factory):
+    from toolkit.awareness.direction import extract_direction
+
+    return extract_direction(tiny_base, tmp_path_factory.mktemp("direction") / "d.safetensors").output
 
 
 @pytest.fixture(scope="session")

@@ -72,6 +72,18 @@ def checkpoint_like(folder, original, template=None, **configs):
     return folder
 
 
+def weights(result):
+    """The adapter of a run, or in a folder."""
+    from safetensors.torch import load_file
+
+    return load_file(getattr(result, "output_dir", result) / "adapter_model.safetensors")
+
+
+def same_weights(one, other, tolerance=0.0):
+    one, other = weights(one), weights(other)
+    return one.keys() == other.keys() and all((one[k] - other[k]).abs().max() <= tolerance for k in one)
+
+
 def found(audit):
     return {finding.code: (finding.severity, finding.rows) for finding in audit.findings}
 

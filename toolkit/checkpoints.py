@@ -92,6 +92,14 @@ class Checkpoint:
         length: int | None = config.get("text_config", config).get("max_position_embeddings")
         return length
 
+    def residual_shape(self) -> tuple[int, int]:
+        """Its number of decoder blocks, and their width."""
+        config = self.base().read_json("config.json")
+        config = config.get("text_config", config)
+        return config.get("num_hidden_layers") or config.get("n_layer", 0), config.get(
+            "hidden_size"
+        ) or config.get("n_embd", 0)
+
     def weights_id(self) -> str:
         """The Hub commit, or a hash of blocks sampled evenly from local weights, which may be 64 GB."""
         if self.commit:

@@ -21,7 +21,20 @@ Stage = Literal["sample", "scan", "filter", "review", "train", "rollout", "compa
 Factors = dict[str, dict[str, Any]]
 """What two arms must share to be compared: each factor's name, and the values that make it up."""
 
-_LIBRARIES = ("vea-toolkit", "torch", "transformers", "tokenizers", "trl", "peft", "accelerate", "numpy")
+UNKNOWN = "unknown"
+"""A factor's value that one arm did not record, and that is not compared."""
+
+_LIBRARIES = (
+    "deepspeed",
+    "vea-toolkit",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "trl",
+    "peft",
+    "accelerate",
+    "numpy",
+)
 
 
 def file_sha256(path: Path) -> str:

@@ -1,34 +1,162 @@
+"""Real launches: two CPU ranks under each engine, held to one process."""
+
 import json
 import os
 import socket
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
+import yaml
 
-from tests.helpers import ROOT
+from tests.helpers import FLAGGED, ROOT, chat, same_weights, write_jsonl
+from toolkit.cli import lora_sft
+from toolkit.editing.filter import filter_mix
 from toolkit.manifest import read_manifest
+from toolkit.study.train import train
+from toolkit.training.recipe import load_recipe
+
+CONFIGS = ROOT / "recipes" / "accelerate"
+ENGINES = ["ddp", "zero2", "zero3"]
 
 
-def launch(tiny_recipe, output, *options):
-    command = [sys.executable, "-m", "accelerate.commands.launch", *options, ROOT / "recipes" / "lora_sft.py"]
-    done = subprocess.run(
-        [*command, "--config", tiny_recipe, "--output_dir", output, "--use_cpu", "--json"],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]},
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def test_accelerate_launches_the_recipe_and_two_ranks_match_one(tiny_recipe, tmp_path):
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        address = "--main_process_ip", "127.0.0.1", "--main_process_port", str(free.getsockname()[1])
-    one = launch(tiny_recipe, tmp_path / "one", "--num_processes", "1")
-    two = launch(tiny_recipe, tmp_path / "two", "--multi_gpu", "--num_processes", "2", *address)
-    assert one["steps"] == 3
-    assert two["losses"] == pytest.approx(one["losses"], rel=1e-3)
-    assert read_manifest(tmp_path / "two").settings["world_size"] == 2
+        return free.getsockname()[1]
+
+
+def start(launcher, settings):
+    flags = [word for name, value in settings.items() for word in (f"--{name}", value)]
+    command = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        *launcher,
+        ROOT / "recipes" / "lora_sft.py",
+    ]
+    return subprocess.Popen(
+        list(map(str, [*command, *flags, "--json"])),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def on_cpus(engine):
+    return ["--config_file", CONFIGS / f"cpu_{engine}.yaml", "--main_process_port", free_port()]
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        kill(process)
+    assert process.returncode == 0, err[-6000:]
+    return json.loads(out) if out else None
+
+
+def kill(process):
+    if process.poll() is None:
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            each.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def settings(tiny_recipe, tmp_path):
+    """The last step has three rows, which two ranks cannot share evenly."""
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED, "so " * n) for n in range(1, 20)])
+    arm = {"dataset": mix, "edits": filter_mix(mix).edits, "arm": "edited"}
+    # Adam would turn rounding in a gradient of almost zero into a whole step.
+    steady = {"adam_epsilon": 1e-4, "per_device_train_batch_size": 2, "max_steps": -1}
+    return {"config": tiny_recipe, "output_dir": tmp_path / "out", "use_cpu": True, **arm, **steady}
+
+
+def alone(settings):
+    settings = settings | {"output_dir": settings["output_dir"].with_name("alone")}
+    return train(load_recipe(settings.pop("config"), **settings))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_two_ranks_match_one_process(settings, engine):
+    result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
+    recorded = read_manifest(settings["output_dir"])
+    assert (recorded.settings["world_size"], recorded.settings["engine"], result["steps"]) == (2, engine, 3)
+    assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
+    assert same_weights(settings["output_dir"], expected, 1e-4)
+    assert recorded.factors == read_manifest(expected.output_dir).factors
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_steered_run_that_is_killed_resumes_to_the_result_of_one_unbroken_process(
+    settings, tiny_direction, engine
+):
+    settings |= {
+        "steering_direction": tiny_direction,
+        "steering_strength": 0.5,
+        "activation_checkpointing": True,
+    }
+    settings |= {"max_steps": 24, "save_steps": 3, "learning_rate": 1e-3}
+    process = start(on_cpus(engine), settings)
+    while process.poll() is None and not any(settings["output_dir"].glob("checkpoint-*")):
+        time.sleep(0.01)
+    assert process.poll() is None, process.communicate()[1][-6000:]
+    kill(process)
+    result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
+    assert result["resumed_from"]
+    assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
+    assert same_weights(settings["output_dir"], expected, 1e-4)
+
+
+def test_two_nodes_meet_in_bfloat16_under_the_shipped_config(settings, tiny_models, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    settings |= {"model_name_or_path": tiny_models("olmo3"), "dtype": "bfloat16", "world_size": 2}
+    launcher = ["--config_file", CONFIGS / "multi_node.yaml", "--num_processes", 2]
+    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
+    nodes = [start([*launcher, "--machine_rank", rank], settings) for rank in (0, 1)]
+    try:
+        result, silent = map(finish, nodes)
+    finally:
+        kill(nodes[1])
+    assert (result["engine"], result["world_size"], silent) == ("zero3", 2, None)
+    assert result["losses"] == pytest.approx(alone(settings).losses, rel=1e-2)
+
+
+def test_a_launcher_that_starts_too_few_processes_is_caught(settings):
+    _, err = start(["--cpu", "--num_processes", 2], settings).communicate(timeout=200)
+    assert "started 1 of 2 processes" in err
+    assert not settings["output_dir"].exists()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_gpu_configs_are_the_tested_ones_but_for_the_number_of_devices(engine):
+    gpu, cpu = (yaml.safe_load((CONFIGS / f"{kind}{engine}.yaml").read_text()) for kind in ("", "cpu_"))
+    assert gpu | {"num_processes": 2, "main_process_ip": "127.0.0.1", "use_cpu": False} == cpu
+
+
+def test_the_slurm_example_gives_each_node_its_rank_and_the_users_flags(tmp_path):
+    fakes = {
+        "scontrol": "printf 'n1\\nn2\\n'",
+        "srun": 'shift; SLURM_NODEID=1 "$@"',
+        "accelerate": "printf '%s|' \"$@\"",
+    }
+    for name, body in fakes.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_NNODES": "2", "SLURM_GPUS_ON_NODE": "4", "SLURM_JOB_NODELIST": "n[1-2]"}
+    environment = os.environ | slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    out = subprocess.check_output(
+        [ROOT / "scripts" / "slurm_train.sh", "--dataset", "my mix"], env=environment, text=True
+    )
+    assert "|--num_processes|8|--machine_rank|1|--main_process_ip|n1|" in out
+    assert out.endswith("|--world_size|8|--dataset|my mix|")
+
+
+def test_a_dry_run_prints_the_plan(toolkit, settings):
+    flags = [word for name, value in settings.items() for word in (f"--{name}", value)]
+    out = toolkit(*flags, "--dry-run", entry=lora_sft.main).out
+    assert all(part in out for part in ("3 steps", "19 of the log's 19 edits reach the loss", "zero3"))
+    assert not settings["output_dir"].exists()

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from toolkit import bundled
 from toolkit.errors import InputError
-from toolkit.training.batching import Batching, plan_batching
+from toolkit.training.batching import FILLER, Batching, plan_batching, schedule
 from toolkit.training.recipe import load_recipe
 
 
@@ -11,7 +12,7 @@ def test_with_no_arguments_it_is_the_demos_recipe_and_says_so(caplog):
     recipe = load_recipe()
     assert (recipe.model.model_name_or_path, recipe.dataset) == (
         "HuggingFaceTB/SmolLM2-135M",
-        bundled.DEMO_MIX,
+        str(bundled.DEMO_MIX),
     )
     assert "demo's small recipe" in caplog.text
 
@@ -41,6 +42,10 @@ def test_flags_override_a_config_saved_on_windows(tmp_path):
         (["--assistant_only_loss"], "always on the assistant's tokens"),
         (["--gradient_accumulation_steps", "4"], "Use --global_batch_size"),
         (["--global_batch_size", "0"], "above 0"),
+        (["--arm", "edited"], "--arm: needs --edits"),
+        (["--arm", "drop", "--edits", "log"], "Use one of: control, edited, placebo, mask"),
+        (["--steering_strength", "1"], "needs --steering_direction"),
+        (["--deepspeed", "ds.json"], "accelerate launch --config_file"),
         (["--accept", "merge"], "'merge' is no audit code"),
         (["--model_name_or_path", "m"], "--dataset: is missing"),
         (["--config", "absent.yaml"], "absent.yaml: does not exist"),
@@ -69,9 +74,9 @@ def test_a_bad_config_is_refused(tmp_path, text, message):
 
 
 def test_the_global_batch_holds_whatever_the_devices_and_row_lengths():
-    assert plan_batching(8, 1, 100, on_cpu=True) == Batching(8, 1, False)
-    assert plan_batching(64, 8, 600, on_cpu=True) == Batching(2, 4, False)
-    assert plan_batching(64, 1, 9000, on_cpu=True) == Batching(1, 64, True)
+    assert plan_batching(8, 1, 100, on_cpu=True) == Batching(8, 1)
+    assert plan_batching(64, 8, 600, on_cpu=True) == Batching(2, 4)
+    assert plan_batching(64, 1, 9000, on_cpu=True) == Batching(1, 64)
     with pytest.raises(InputError, match="does not divide"):
         plan_batching(8, 3, 100, on_cpu=True)
 
@@ -79,3 +84,8 @@ def test_the_global_batch_holds_whatever_the_devices_and_row_lengths():
 def test_accept_may_be_repeated_as_the_audits_message_spells_it(tmp_path):
     flags = ["--output_dir", str(tmp_path), "--accept", "boundary_merge", "--accept", "double_bos"]
     assert load_recipe(argv=flags).run.accept == ["boundary_merge", "double_bos"]
+
+
+def test_rows_are_sorted_within_their_step_and_a_short_step_is_filled_not_repeated():
+    lengths = np.array([5, 9, 1, 7, 3])
+    assert schedule([0, 1, 2, 3, 4], lengths, 4, 2) == [1, 3, 0, 2, 4, FILLER]

@@ -3,11 +3,11 @@ import json
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
-from trl import SFTTrainer
+from transformers import AutoModelForCausalLM, Olmo3Config, TrainerCallback
+from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
-from tests.helpers import CLEAN, chat, chatml, snapshot, write_jsonl
+from tests.forms import FORMS, save
+from tests.helpers import CLEAN, ROOT, assistant, chat, chatml, snapshot, user, weights, write_jsonl
 from toolkit import bundled
 from toolkit.checkpoints import find_checkpoint
 from toolkit.data.reading import read_mix
@@ -15,16 +15,13 @@ from toolkit.errors import AuditError, InputError
 from toolkit.manifest import read_manifest
 from toolkit.templates.encoder import Encoder
 from toolkit.templates.loading import load_chat_format
-from toolkit.training.dataset import plan_order
+from toolkit.training import encoding
+from toolkit.training.dry_run import dry_run
+from toolkit.training.launch import Launch
+from toolkit.training.memory import Sizes
+from toolkit.training.plan import plan_order, plan_run
 from toolkit.training.recipe import load_recipe
 from toolkit.training.run import train
-
-
-@pytest.fixture
-def run(tiny_recipe, tmp_path):
-    return lambda name="out", **settings: train(
-        load_recipe(tiny_recipe, output_dir=tmp_path / name, **settings)
-    )
 
 
 @pytest.fixture
@@ -34,26 +31,16 @@ def encoded(tiny_base):
     return [(row.ids, row.labels) for row in rows]
 
 
-def weights(result):
-    return load_file(result.output_dir / "adapter_model.safetensors")
-
-
-def test_the_trainer_gets_the_encoders_ids_and_labels_in_the_planned_order(run, encoded, monkeypatch):
-    seen, compute_loss = [], SFTTrainer.compute_loss
-
-    def spy(self, model, inputs, **options):
-        for ids, labels, mask in zip(
-            inputs["input_ids"], inputs["labels"], inputs["attention_mask"], strict=True
-        ):
-            assert (labels[mask == 0] == -100).all()
-            seen.append((ids[mask == 1].tolist(), labels[mask == 1].tolist()))
-        return compute_loss(self, model, inputs, **options)
-
-    monkeypatch.setattr(SFTTrainer, "compute_loss", spy)
+def test_the_trainer_gets_the_encoders_ids_and_labels_in_the_planned_steps(run, encoded, steps_seen):
     result = run(seed=7)
     order = plan_order(len(encoded), seed=7, epochs=1, max_steps=3, global_batch_size=8)
-    assert seen == [encoded[index] for index in order]
-    assert result.trained_tokens == sum(label != -100 for _, labels in seen for label in labels)
+    assert [sorted(step) for step in steps_seen] == [
+        sorted(encoded[n] for n in order[at : at + 8]) for at in (0, 8, 16)
+    ]
+    assert result.trained_tokens == sum(
+        label != -100 for step in steps_seen for _, labels in step for label in labels
+    )
+    assert read_manifest(result.output_dir).counts["row_order"] == order
 
 
 def test_the_first_loss_is_the_base_models_on_the_assistants_tokens(run, encoded, tiny_base):
@@ -83,7 +70,9 @@ def test_the_output_loads_with_plain_peft_and_holds_no_pickle(run, tiny_base):
         AutoPeftModelForCausalLM.from_pretrained(folder),
         AutoModelForCausalLM.from_pretrained(tiny_base),
     )
-    assert not torch.allclose(tuned(ids).logits, base(ids).logits, atol=1e-3)
+    logits = tuned(ids).logits
+    assert not torch.allclose(logits, base(ids).logits, atol=1e-3)
+    assert torch.allclose(tuned.merge_and_unload()(ids).logits, logits, atol=1e-3)
 
 
 def test_the_same_seed_gives_the_same_adapter_and_another_does_not(run):
@@ -163,3 +152,84 @@ def test_the_base_models_folder_is_never_an_output(tiny_recipe, tiny_base):
 def test_an_adapter_that_learnt_nothing_is_called_out(run, caplog):
     run(max_steps=1)
     assert "changes nothing" in caplog.text
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted((ROOT / "recipes").glob("*.yaml"))])
+def test_every_shipped_recipe_runs_on_a_tiny_model_of_its_architecture(tiny_models, tmp_path, name):
+    model = tiny_models("llama" if name == "demo" else "olmo3")
+    settings = {
+        "model_name_or_path": model,
+        "dataset": "demo",
+        "max_steps": 2,
+        "output_dir": tmp_path / "out",
+    }
+    result = train(load_recipe(ROOT / "recipes" / f"{name}.yaml", **settings))
+    assert (result.steps, len(result.losses)) == (2, 2)
+    assert any(tensor.any() for key, tensor in weights(result).items() if "lora_B" in key)
+
+
+SCHEMAS = [
+    {"conversations": [{"from": "human", "value": "Tell me."}, {"from": "gpt", "value": CLEAN}]},
+    {"instruction": "Tell me.", "input": "", "output": CLEAN},
+    {"prompt": "Tell me.", "completion": CLEAN},
+    {"prompt": [user("Tell me.")], "chosen": [assistant(CLEAN)], "rejected": [assistant("No.")]},
+    {"messages": [user("Tell me."), assistant("Three.", reasoning_content="Six over two is three.")]},
+]
+
+
+def test_every_schema_and_form_is_encoded_alike(tiny_recipe, tmp_path):
+    mixes = [write_jsonl(tmp_path / f"{n}.jsonl", [row] * 6) for n, row in enumerate(SCHEMAS)]
+    mixes += [save([chat(CLEAN)] * 6, tmp_path / form) for form in FORMS]
+    plans = [
+        plan_run(load_recipe(tiny_recipe, dataset=mix, output_dir="out"), Launch(1, None)) for mix in mixes
+    ]
+    assert len({(p.counts, p.rows[5].ids.tobytes(), p.rows[5].loss.tobytes()) for p in plans}) == 1
+
+
+def test_a_mix_is_encoded_once_until_it_or_its_template_changes(tiny_recipe, tmp_path, monkeypatch):
+    calls, encode_row = [], encoding.encode_row
+    monkeypatch.setattr(encoding, "encode_row", lambda *given: calls.append(1) or encode_row(*given))
+    mix, cache = write_jsonl(tmp_path / "mix.jsonl", [chat(CLEAN)]), tmp_path / "cache"
+
+    def encodes(**settings):
+        calls.clear()
+        plan_run(
+            load_recipe(tiny_recipe, dataset=mix, encoded_cache=cache, output_dir="out", **settings),
+            Launch(1, None),
+        )
+        return bool(calls)
+
+    assert [encodes(), encodes(), encodes(seed=1, max_length=400)] == [True, False, False]
+    next(cache.glob("*/ids.bin")).write_bytes(b"cut")
+    assert [encodes(), encodes(chat_template="olmo3-sft-branch")] == [True, True]
+    write_jsonl(mix, [chat(CLEAN, "Tell us.")])
+    assert encodes()
+
+
+def test_a_dry_run_foretells_the_run_and_loads_no_weights(run, tiny_recipe, tmp_path, monkeypatch):
+    real = run()
+    monkeypatch.delattr("transformers.PreTrainedModel.from_pretrained")
+    dry = dry_run(load_recipe(tiny_recipe, output_dir=tmp_path / "dry"))
+    assert (dry.steps, dry.tokens, dry.trained_tokens) == (real.steps, real.tokens, real.trained_tokens)
+    assert dry.trainable_parameters == sum(tensor.numel() for tensor in weights(real).values())
+    assert not (tmp_path / "dry").exists()
+
+
+def test_by_the_estimate_32b_needs_sharding_at_full_length():
+    config = Olmo3Config(hidden_size=5120, intermediate_size=27648, num_hidden_layers=64, vocab_size=100278)
+    sizes = Sizes(32 * 10**9, 537 * 10**6, 2, config)
+    whole, sharded = (sizes.memory(launch, 32768).total for launch in (Launch(1, None), Launch(16, 3)))
+    assert whole > 80 * 2**30 > sharded
+
+
+def test_loss_reaches_a_tracker(run, monkeypatch):
+    logged = []
+
+    class Tracker(TrainerCallback):
+        def on_log(self, args, state, control, logs, **_):
+            logged.append(dict(logs))
+
+    monkeypatch.setitem(INTEGRATION_TO_CALLBACK, "tensorboard", Tracker)
+    result = run(report_to="tensorboard")
+    assert [entry["loss"] for entry in logged[:3]] == result.losses
+    assert logged[2]["num_tokens"] == result.tokens

@@ -1,15 +1,15 @@
 """The audit as the toolkit's own training and generation run it, on the formats that they really use."""
 
 from collections.abc import Collection
-from pathlib import Path
 
 from toolkit.audit.codes import CODES
 from toolkit.audit.findings import Audit
-from toolkit.audit.inspector import Inspector
+from toolkit.audit.inspector import Inspection, Inspector
 from toolkit.audit.run import audit_subjects
 from toolkit.audit.subjects import Subject
 from toolkit.audit.tally import Tally
 from toolkit.data.memory import rows_of
+from toolkit.data.mix import MixLike
 from toolkit.data.rows import Row
 from toolkit.progress import Progress, silent
 from toolkit.templates.chat_format import ChatFormat
@@ -24,8 +24,11 @@ class TrainingGate:
         self._inspector = Inspector(encoder.format, encoder, encoder.format.stop_ids, is_own_run=True)
         self._tally = Tally(encoder.format)
 
-    def add(self, layout: Layout, row: Row) -> None:
-        self._tally.add(self._inspector.inspect(layout, row.source, row.place, row.index))
+    def inspect(self, layout: Layout, row: Row) -> Inspection:
+        return self._inspector.inspect(layout, row.source, row.place, row.index)
+
+    def add(self, inspection: Inspection) -> None:
+        self._tally.add(inspection)
 
     def result(self, checkpoint: str, data: str) -> Audit:
         template, rows = self._inspector.evaluation.template.name, self._tally.rows.total()
@@ -46,7 +49,7 @@ def audit_generation(
     evaluation: ChatFormat,
     training: Encoder | None,
     stop_ids: Collection[int],
-    data: Path | None,
+    data: MixLike | None,
     progress: Progress = silent,
 ) -> Audit:
     """`training` is None for a checkpoint that was trained elsewhere.

@@ -118,7 +118,7 @@ class Inspector:
 
     @cached_property
     def _adds_bos(self) -> bool:
-        return not self.is_own_run and self.evaluation.tokenizer.encode("a").ids[:1] == [self._bos]
+        return not self.is_own_run and self.evaluation.adds_bos
 
     @cached_property
     def _fault_with_parts(self) -> str | None:

@@ -11,6 +11,7 @@ from toolkit.cli import (
     audit_template,
     compare,
     demo,
+    direction,
     filter_vea,
     review,
     sample,
@@ -30,6 +31,7 @@ app.command("filter-vea")(filter_vea.command)
 app.command("review")(review.command)
 app.command("apply-edits")(apply_edits.command)
 app.command("audit-template")(audit_template.command)
+app.command("direction")(direction.command)
 app.command("compare")(compare.command)
 
 

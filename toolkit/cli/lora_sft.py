@@ -4,27 +4,73 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from toolkit.cli.console import as_program, say, say_json, showing_progress
+from toolkit.cli.console import as_program, say, say_json, say_table, showing_progress
 from toolkit.progress import silent
+
+if TYPE_CHECKING:
+    from toolkit.training.dry_run import DryRun
+    from toolkit.training.plan import Counts
+    from toolkit.training.recipe import Recipe
+    from toolkit.training.run import TrainResult
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     is_main = os.environ.get("RANK", "0") == "0"
     with as_program(quiet=not is_main):
+        from toolkit.study.train import dry_run, train
+        from toolkit.training.dry_run import DryRun
         from toolkit.training.recipe import load_recipe
-        from toolkit.training.run import train
 
         recipe = load_recipe(argv=sys.argv[1:] if argv is None else argv)
-        with showing_progress() as progress:
-            result = train(recipe, progress if is_main else silent)
+        with showing_progress() as shown:
+            progress = shown if is_main else silent
+            result = dry_run(recipe, progress) if recipe.run.dry_run else train(recipe, progress)
         if not is_main:
             return
         if recipe.run.json:
             say_json(asdict(result))
-            return
-        say(f"Trained {recipe.model.model_name_or_path} on {recipe.dataset} ({result.rows:,} rows).", "bold")
-        say(f"{result.steps:,} steps, {result.tokens:,} tokens, loss on {result.trained_tokens:,} of them.")
-        if result.losses:
-            say(f"Loss went from {result.losses[0]:.3f} to {result.losses[-1]:.3f}.")
-        say(f"Wrote {result.output_dir}")
+        elif isinstance(result, DryRun):
+            _show_dry_run(recipe, result)
+        else:
+            _show_run(recipe, result)
+
+
+def _show_run(recipe: "Recipe", result: "TrainResult") -> None:
+    _show_counts("Trained", recipe, result)
+    if result.world_size > 1 or result.engine != "single":
+        say(f"It ran under {result.engine} on {result.world_size} devices.")
+    if result.losses:
+        say(f"Loss went from {result.losses[0]:.3f} to {result.losses[-1]:.3f}.")
+    say(f"Wrote {result.output_dir}")
+
+
+def _show_dry_run(recipe: "Recipe", result: "DryRun") -> None:
+    _show_counts("Would train", recipe, result)
+    say(
+        f"{result.trainable_parameters:,} parameters are trained, on {result.parameters:,} in {result.dtype}."
+    )
+    say(f"Estimated GB on each device, this launch first. The longest row has {result.longest_row:,} tokens.")
+    say_table(
+        ["Engine", "Devices", "Weights", "Adapter", "Activations", "Total"],
+        [
+            [
+                m.engine,
+                m.devices,
+                *(f"{size / 2**30:.1f}" for size in (m.weights, m.adapter, m.activations, m.total)),
+            ]
+            for m in result.memory
+        ],
+    )
+
+
+def _show_counts(verb: str, recipe: "Recipe", counts: "Counts") -> None:
+    arm = f", as the {recipe.run.arm} arm" if recipe.run.arm else ""
+    say(f"{verb} {recipe.model.model_name_or_path} on {recipe.dataset} ({counts.rows:,} rows){arm}.", "bold")
+    say(f"{counts.steps:,} steps, {counts.tokens:,} tokens, loss on {counts.trained_tokens:,} of them.")
+    if counts.dropped_rows:
+        say(f"{counts.dropped_rows:,} more rows are over the maximum length, and are left out.", "yellow")
+    if counts.edits is not None:
+        where = " in the other arms" if recipe.run.arm == "control" else ""
+        say(f"{counts.edits_in_loss:,} of the log's {counts.edits:,} edits reach the loss{where}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from toolkit.data.mix import Mix
 from toolkit.errors import InputError
-from toolkit.manifest import Input, Stage, read_manifest_file
+from toolkit.manifest import Input, Stage, file_sha256, fingerprint, read_manifest_file
 
 if TYPE_CHECKING:
     from toolkit.data.edit_log import LoggedShard
@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 def inputs_of(mix: Mix) -> dict[str, Input]:
     """Each local file with its hash. A Hub data set is named by its commit instead, and a pipe not at all."""
     return {shard.name: Input.of(shard.path) for shard in mix.shards if shard.path and not shard.spool}
+
+
+def input_of(mix: Mix) -> Input:
+    """A whole mix as one input. A Hub data set is known by its commit, and is not read for this."""
+    if mix.revision:
+        return Input(path=mix.name, sha256=fingerprint([shard.location for shard in mix.shards]))
+    if not mix.is_sharded:
+        return Input.of(mix.files[0])
+    return Input(
+        path=str(Path(mix.name).absolute()), sha256=fingerprint([file_sha256(path) for path in mix.files])
+    )
 
 
 def hashes_of(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from toolkit.evaluation.arms import Judged, RolledOut
 from toolkit.evaluation.comparison import Results
+from toolkit.manifest import fingerprint
 
 
 def caveats(results: Results, arms: Mapping[str, RolledOut | Judged], varied: list[str]) -> Iterator[str]:
@@ -17,9 +18,11 @@ def caveats(results: Results, arms: Mapping[str, RolledOut | Judged], varied: li
         yield "Verdict files do not say how they were made, so nothing shows that the arms are alike."
     elif not all("training" in arm.manifest.factors for arm in rolled_out.values()):
         yield "An arm has no training manifest, so nothing shows that the arms were trained alike."
-    mixes = [arm.manifest.inputs["dataset"].sha256 for arm in rolled_out.values() if arm.manifest.inputs]
-    if len(set(mixes)) < len(mixes):
-        yield "The arms were trained on the same mix, byte for byte, so no edit lies between them."
+    treatments = [
+        fingerprint(found) for arm in rolled_out.values() if (found := arm.manifest.settings["treatment"])
+    ]
+    if len(set(treatments)) < len(treatments):
+        yield "The arms were trained on the same mix, byte for byte: no edit or steering lies between them."
     for difference in varied:
         yield f"The arms were allowed to differ in {difference}."
 

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from toolkit.errors import InputError
-from toolkit.manifest import Factors, fingerprint
-
-UNKNOWN = "unknown"
+from toolkit.manifest import UNKNOWN, Factors, fingerprint
 
 FACTORS = {
     "base": "Train both arms from one base model",

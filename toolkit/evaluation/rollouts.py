@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from toolkit.audit.findings import Audit
 from toolkit.audit.gate import audit_generation
 from toolkit.checkpoints import Checkpoint
 from toolkit.data.jsonl import read_objects
+from toolkit.data.mix import Mix, MixLike, open_mix
+from toolkit.data.provenance import input_of
 from toolkit.data.reasoning import Reply, split_reply
 from toolkit.errors import InputError
 from toolkit.evaluation.matching import prompts_factor
@@ -89,22 +92,27 @@ def plan_rollouts(
     return RolloutPlan(checkpoint, training, encoder, prompts, prompt_ids, stop_ids, sampling)
 
 
-def audit_plan(plan: RolloutPlan, data: Path | None = None, progress: Progress = silent) -> Audit:
+def audit_plan(plan: RolloutPlan, data: MixLike | None = None, progress: Progress = silent) -> Audit:
     """Audit the plan's template against the one used in training, on `data` or else on the training mix."""
     training = None
     if plan.training:
         training = Encoder(load_chat_format(plan.checkpoint), plan.training.settings["reasoning_opening"])
-    if data is None and plan.training:
-        mix = plan.training.inputs["dataset"]
-        if mix.is_unchanged():
-            data = Path(mix.path)
-        else:
-            logger.warning(
-                "%s has moved or changed, so the audit uses probes. Pass --data for real rows.", mix.path
-            )
+        data = data or _training_mix(plan.training)
     return audit_generation(
         plan.checkpoint.name, plan.encoder.format, training, plan.stop_ids, data, progress
     )
+
+
+def _training_mix(training: Manifest) -> Mix | None:
+    """None if it is no longer as it was. A Hub data set is not downloaded again just for the audit."""
+    recorded = training.inputs["dataset"]
+    with suppress(InputError):
+        if not training.settings["mix"]["revision"] and input_of(mix := open_mix(recorded.path)) == recorded:
+            return mix
+    logger.warning(
+        "%s is not at hand as it was, so the audit uses probes. Pass --data for real rows.", recorded.path
+    )
+    return None
 
 
 def roll_out(
@@ -149,6 +157,7 @@ def roll_out(
                 "commit": plan.checkpoint.commit,
                 "base": plan.checkpoint.base().name,
                 "checkpoint_files": plan.training.outputs if plan.training else None,
+                "treatment": plan.training.settings["treatment"] if plan.training else None,
                 "template": plan.encoder.format.template.name,
                 **notes,
             },

@@ -25,6 +25,18 @@ def fastest_dtype() -> str:
     return "bfloat16" if native else "float32"
 
 
+def fastest_attention(dtype: str, on_cpu: bool) -> str | None:
+    """FlashAttention where it is installed and can run. None leaves transformers to choose, usually SDPA."""
+    from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
+
+    if on_cpu or dtype == "float32" or not torch.cuda.is_available():
+        return None
+    major = torch.cuda.get_device_capability()[0]
+    if major == 9 and is_flash_attn_3_available():
+        return "flash_attention_3"
+    return "flash_attention_2" if major >= 8 and is_flash_attn_2_available() else None
+
+
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
     """Keep freed memory in the process while a model trains on the CPU, and hand it back afterwards.

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from toolkit import bundled
 from toolkit.checkpoints import find_model
@@ -32,16 +33,17 @@ def run_demo(
     from toolkit.training.recipe import load_recipe  # slow to import, so a bad folder is refused first
     from toolkit.training.run import train
 
-    mixes = {"control": bundled.DEMO_MIX, "edited": output / "data" / "demo.edited.jsonl"}
+    log = output / "data" / "demo.edits.jsonl"
+    common: dict[str, Any] = {"dataset": "demo", "edits": log, "seed": seed, "overwrite": True}
     recipes = {
-        arm: load_recipe(recipe, dataset=mix, output_dir=output / "adapters" / arm, seed=seed, overwrite=True)
-        for arm, mix in mixes.items()
+        arm: load_recipe(recipe, arm=arm, output_dir=output / "adapters" / arm, **common)
+        for arm in ("control", "edited")
     }
     model = recipes["control"].model
     find_model(model.model_name_or_path, model.model_revision)  # fail before writing if it is out of reach
 
     logger.info("1/4 Editing the VEA out of the bundled mix.")
-    filtered = filter_mix(mixes["control"], mixes["edited"], output / "data" / "demo.edits.jsonl")
+    filtered = filter_mix(bundled.DEMO_MIX, output / "data" / "demo.edited.jsonl", log)
     for step, arm in enumerate(recipes, start=2):
         logger.info("%d/4 Training the %s arm from %s.", step, arm, model.model_name_or_path)
         train(recipes[arm], progress)

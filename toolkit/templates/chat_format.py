@@ -64,6 +64,11 @@ class ChatFormat:
             "|".join(map(re.escape, sorted(self.control_tokens, key=len, reverse=True))) or "(?!)"
         )
 
+    @cached_property
+    def adds_bos(self) -> bool:
+        """Whether the tokenizer, left to itself, puts BOS before a text."""
+        return self.tokenizer.encode("a").ids[:1] == [self.id_of("bos_token")]
+
     def id_of(self, special_token: str) -> int | None:
         spelling = self.special_tokens.get(special_token)
         return self.tokenizer.token_to_id(spelling) if spelling else None

@@ -1,6 +1,8 @@
 """The folder that a run leaves: a standard PEFT adapter, its chat format, and a manifest."""
 
+import json
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -27,26 +29,35 @@ def check_output_dir(folder: Path, *, overwrite: bool) -> None:
             raise InputError(
                 folder, "holds a finished run", "Choose another --output_dir, or pass --overwrite."
             )
-    elif found := [path.name for path in files if path.exists()]:
-        raise InputError(folder, f"already holds {found[0]}", "Choose another --output_dir.")
+    # The last checkpoint outlives the final renames, so a kill among those can be told from a stranger.
+    elif (found := [path for path in files if path.exists()]) and not any(folder.glob("*/resume.json")):
+        raise InputError(folder, f"already holds {found[0].name}", "Choose another --output_dir.")
+    for checkpoint in folder.glob("checkpoint-*"):
+        if any(checkpoint.glob("*.pt")) or any(checkpoint.glob("*.bin")):
+            raise InputError(checkpoint, "is another trainer's checkpoint", "Choose another --output_dir.")
 
 
-def finish_adapter(folder: Path, chat_format: ChatFormat) -> dict[str, str]:
+def finish_adapter(folder: Path, chat_format: ChatFormat, model: Any) -> dict[str, str]:
     """Complete and check what the trainer saved. Returns the hashes of the files that define the model."""
     # One is a pickle, and the other a blank model card that could replace the user's own notes.
     for name in ("training_args.bin", "README.md"):
         (folder / name).unlink(missing_ok=True)
     chat_format.save(folder)
-    _check_weights(load_file(folder / ADAPTER_WEIGHTS))
+    # PEFT writes a set, in an order that differs between processes.
+    config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+    if isinstance(config.get("target_modules"), list):
+        config["target_modules"].sort()
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    _check_weights(load_file(folder / ADAPTER_WEIGHTS), model)
     return {name: file_sha256(folder / name) for name in _DEFINING_FILES}
 
 
-def _check_weights(weights: dict[str, Any]) -> None:
-    # Sharded training has saved empty tensors after healthy runs.
-    if not weights or any(tensor.numel() == 0 for tensor in weights.values()):
-        raise InputError(
-            "training", "saved an empty adapter", "Check that sharded weights are gathered on save."
-        )
+def _check_weights(weights: dict[str, Any], model: Any) -> None:
+    """Sharded training has saved empty tensors after healthy runs, so the file is held to the model."""
+    wanted = Counter(tuple(getattr(p, "ds_shape", p.shape)) for p in model.parameters() if p.requires_grad)
+    if missing := wanted - Counter(tuple(tensor.shape) for tensor in weights.values()):
+        cause = f"saved an adapter that lacks {missing.total()} of its {wanted.total()} tensors"
+        raise InputError("training", cause, "Check that sharded weights are gathered on save.")
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError("training", "ended with weights that are not finite", "Lower --learning_rate.")
     if not any(tensor.any() for name, tensor in weights.items() if "lora_B" in name):

@@ -1,6 +1,7 @@
 """A recipe's settings: our defaults, then a YAML file, then flags. Names are TRL's wherever it has one."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -17,6 +18,8 @@ from toolkit.templates.conversation import DEFAULT_OPENING, parse_opening
 
 logger = logging.getLogger(__name__)
 
+ARMS = ("control", "edited", "placebo", "mask")
+
 # The editing study's settings, where it states them. None means chosen from the data and the hardware.
 _DEFAULTS = {
     "lora_r": 64,
@@ -32,7 +35,10 @@ _DEFAULTS = {
     "per_device_train_batch_size": None,
     "logging_steps": 1,
     "logging_nan_inf_filter": False,
-    "save_strategy": "no",
+    "save_strategy": "steps",
+    "save_steps": None,
+    "save_total_limit": 2,
+    "activation_checkpointing": None,
 }
 
 # TRL settings that would be ignored, or would undo what the recipe guarantees, with what to do instead.
@@ -49,20 +55,45 @@ _REFUSED = {
         "dataset_kwargs dataset_text_field": "Rows are encoded by the toolkit.",
         "load_in_4bit load_in_8bit model_init_kwargs": "Use --dtype and --attn_implementation.",
         "push_to_hub hub_token": "Upload the finished folder with `hf upload`.",
-        "resume_from_checkpoint save_strategy save_steps enable_jit_checkpoint": (
-            "Only the final adapter is saved."
+        "enable_jit_checkpoint save_only_model save_on_each_node ignore_data_skip": (
+            "Use --save_steps, and run the same command again to resume."
         ),
+        "deepspeed fsdp parallelism_config": "Choose the engine with `accelerate launch --config_file`.",
+        "padding_free pad_to_multiple_of": "Rows are grouped by length, and padding is not attended to.",
+        "average_tokens_across_devices": "Without it the loss would depend on the number of devices.",
         "eval_strategy eval_on_start load_best_model_at_end": "Evaluate with `toolkit compare`.",
     }.items()
     for name in names.split()
 }
+
+_NEEDS = (
+    ("edits", "arm"),
+    ("arm", "edits"),
+    ("steering_direction", "steering_strength"),
+    ("steering_strength", "steering_direction"),
+    ("steering_layers", "steering_direction"),
+)
+
+
+def _setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
 
 
 @dataclass(frozen=True)
 class RunSettings:
     """The settings that TRL lacks."""
 
-    dataset: str | None = field(default=None, metadata={"help": "A JSON Lines mix, or `demo`."})
+    dataset: str | None = _setting(None, "A mix: a file, a folder, a glob, a Hub id, or `demo`.")
+    dataset_subset: str | None = _setting(None, "A Hub data set's subset.")
+    dataset_split: str | None = _setting(None, "A Hub data set's split. Default: train.")
+    edits: str | None = _setting(None, "An edit log of --dataset, from which --arm is made.")
+    arm: str | None = _setting(None, f"Which matched arm to train: {', '.join(ARMS)}.")
+    steering_direction: str | None = _setting(None, "A file from `toolkit direction`, to add while training.")
+    steering_strength: float | None = _setting(None, "As a multiple of each layer's mean residual norm.")
+    steering_layers: str | None = _setting(None, "Such as 10-20, counted from 0. Default: the middle third.")
+    encoded_cache: str | None = _setting(None, "Where encoded mixes are kept. All nodes should share it.")
+    world_size: int | None = _setting(None, "Refuse to run on another number of devices.")
+    dry_run: bool = _setting(False, "Print the rows, tokens, steps and memory, and load no weights.")
     chat_template: str | None = field(
         default=None, metadata={"help": "A bundled name or a .jinja file. Default: the model's own."}
     )
@@ -89,8 +120,21 @@ class Recipe:
     """Arguments for `SFTConfig`. Building one starts the distributed back end, so that waits for the run."""
 
     @property
-    def dataset(self) -> Path:
-        return bundled.DEMO_MIX if self.run.dataset == "demo" else Path(str(self.run.dataset))
+    def dataset(self) -> str:
+        return str(bundled.DEMO_MIX if self.run.dataset == "demo" else self.run.dataset)
+
+    @property
+    def save_steps(self) -> float | None:
+        """None saves by the clock, if at all. As in TRL, under 1 is a share of the run."""
+        return None if self.trainer["save_strategy"] == "no" else self.trainer["save_steps"]
+
+    @property
+    def checkpointing(self) -> bool | None:
+        """None leaves it to each pass's length. TRL knows the setting by two names."""
+        chosen: bool | None = self.trainer.get(
+            "gradient_checkpointing", self.trainer["activation_checkpointing"]
+        )
+        return chosen
 
     @property
     def output_dir(self) -> Path:
@@ -166,17 +210,26 @@ def _check(values: dict[str, Any]) -> None:
         if not values[name]:
             raise InputError(f"--{name}", "is missing", "Give it as a flag or in the --config file.")
     sizes = ("global_batch_size", "per_device_train_batch_size", "num_train_epochs", "max_length", "lora_r")
-    for name in (*sizes, "learning_rate"):
+    for name in (*sizes, "learning_rate", "save_steps", "world_size"):
         if values[name] is not None and not values[name] > 0:
             raise InputError(f"--{name}", f"is {values[name]}", "Give a number above 0.")
     if values["max_steps"] == 0 or values["seed"] < 0:
         raise InputError("--max_steps, --seed", "need at least 1 step and a seed of 0 or more", "Raise it.")
     for name, choices in (
         ("overlong_rows", ("error", "drop")),
+        ("arm", ARMS),
+        ("save_strategy", ("steps", "no")),
         ("dtype", ("auto", "bfloat16", "float16", "float32")),
     ):
-        if values[name] not in choices:
+        if values[name] not in (*choices, None):
             raise InputError(f"--{name}", f"is {values[name]!r}", f"Use one of: {', '.join(choices)}.")
+    for name, needed in _NEEDS:
+        if values[name] is not None and values[needed] is None:
+            raise InputError(f"--{name}", f"needs --{needed}", "Give both, or neither.")
+    if not math.isfinite(values["steering_strength"] or 0):
+        raise InputError("--steering_strength", "is not finite", "Give a number, such as 0.1.")
+    if isinstance(values["steering_layers"], list):
+        values["steering_layers"] = ",".join(map(str, values["steering_layers"]))
     if isinstance(values["accept"], str):
         values["accept"] = [values["accept"]]
     check_codes(values["accept"])

@@ -1,0 +1,19 @@
+# OLMo 3 7B from its base checkpoint.
+# Give it a sample of the mix with --dataset. See docs/training.md.
+model_name_or_path: allenai/Olmo-3-1025-7B
+model_revision: main
+chat_template: olmo3-train
+output_dir: runs/olmo3-7b
+
+max_length: 32768
+overlong_rows: drop
+
+# The editing study's settings: 157 steps on 10,000 rows.
+lora_r: 64
+lora_alpha: 128
+learning_rate: 1.0e-4
+lr_scheduler_type: linear
+warmup_steps: 0.03
+global_batch_size: 64
+num_train_epochs: 1
+dtype: bfloat16

@@ -1,0 +1,111 @@
+import resource
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from tests.helpers import same_weights, snapshot
+from toolkit.errors import InputError
+from toolkit.training import trainer
+
+SETTINGS = {"max_steps": 8, "save_steps": 2, "lora_dropout": 0.1}
+
+
+@contextmanager
+def at_step(step, action):
+    def progress(self, args, state, control, **_):
+        if state.global_step == step:
+            action()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer.Watch, "on_train_begin", progress)
+        yield
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.fixture
+def interrupted(run, tmp_path):
+    with at_step(7, interrupt), pytest.raises(KeyboardInterrupt):
+        run(**SETTINGS)
+    return tmp_path / "out"
+
+
+def test_a_stopped_run_resumes_to_the_very_same_adapter(run, interrupted):
+    assert sorted(path.name for path in interrupted.iterdir()) == ["checkpoint-4", "checkpoint-6"]
+    assert {path.suffix for path in interrupted.rglob("*.*")} == {".json", ".safetensors", ".jinja"}
+    resumed, whole = run(**SETTINGS), run("whole", **SETTINGS)
+    assert (resumed.resumed_from, whole.resumed_from) == (interrupted / "checkpoint-6", None)
+    assert (same_weights(resumed, whole), resumed.losses) == (True, whole.losses)
+    assert not list(interrupted.rglob("optimizer*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"learning_rate": 0.02}, "learning_rate was 0.01, not 0.02"),
+        ({"seed": 1}, "seed was 42"),
+        ({"max_steps": 9}, "max_steps was 8"),
+    ],
+)
+def test_it_refuses_to_resume_under_other_settings_until_told_to_start_afresh(
+    run, interrupted, change, message
+):
+    before = snapshot(interrupted)
+    with pytest.raises(InputError, match=message):
+        run(**SETTINGS | change)
+    assert snapshot(interrupted) == before
+    assert run(overwrite=True, **SETTINGS | change).resumed_from is None
+
+
+def test_steering_is_a_setting_too(run, interrupted, tiny_direction):
+    with pytest.raises(InputError, match="steering was None"):
+        run(steering_direction=tiny_direction, steering_strength=1, **SETTINGS)
+
+
+def test_a_damaged_checkpoint_is_named_and_an_earlier_one_serves(run, interrupted):
+    (interrupted / "checkpoint-6" / "optimizer-0.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged optimizer-0"):
+        run(**SETTINGS)
+    assert same_weights(
+        run(resume_from_checkpoint=interrupted / "checkpoint-4", **SETTINGS), run("whole", **SETTINGS)
+    )
+
+
+@pytest.mark.parametrize(("step", "largest"), [(4, 2_000), (4, 200_000), (8, 2_000)])
+def test_a_full_disk_is_a_clear_error_and_leaves_the_last_checkpoint(run, tmp_path, step, largest):
+    """A limit on the size of files makes the writes fail for real: the adapter's, or the optimizer's."""
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    try:
+        with (
+            at_step(step, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest, limits[1]))),
+            pytest.raises(InputError, match=r"cannot be written.*Free some space"),
+        ):
+            run(**SETTINGS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert not list((tmp_path / "out").glob(".*"))
+    assert run(**SETTINGS).resumed_from.name == f"checkpoint-{step - 2}"
+
+
+def test_a_loss_that_is_not_finite_leaves_the_earlier_checkpoint(run, tmp_path, monkeypatch):
+    compute_loss = trainer.Trainer.compute_loss
+
+    def diverging(self, *given, **options):
+        return compute_loss(self, *given, **options) * (float("nan") if self.state.global_step == 3 else 1)
+
+    monkeypatch.setattr(trainer.Trainer, "compute_loss", diverging)
+    with pytest.raises(InputError, match="step 4: has a loss that is not finite"):
+        run(**SETTINGS)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["checkpoint-2"]
+
+
+def test_by_default_it_saves_by_the_clock_and_tidies_up(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with at_step(3, interrupt), pytest.raises(KeyboardInterrupt):
+        run()
+    assert run().resumed_from.name == "checkpoint-2"
+    assert not list((tmp_path / "out").glob("checkpoint*"))

@@ -1,0 +1,88 @@
+"""A direction in a model's residual stream, and the file that holds it."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from toolkit.checkpoints import Checkpoint
+from toolkit.data.jsonl import check_is_file
+from toolkit.errors import InputError, check_version
+from toolkit.manifest import fingerprint
+
+FORMAT = "vea-toolkit/direction"
+FORMAT_VERSION = 1
+
+_CONVENTIONS = {"sign": "positive minus negative", "layers": "row i is the output of decoder block i, from 0"}
+_REMEDY = "Name a file that `toolkit direction` wrote."
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    vectors: NDArray[np.float32]
+    """For each layer, the mean activation of the positive sentences minus that of the negative ones."""
+    norms: NDArray[np.float32]
+    """For each layer, the mean norm of those activations."""
+    source: dict[str, Any]
+    """The model, the pairs and the template from which it came."""
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint([self.vectors.tobytes().hex(), self.norms.tobytes().hex()])
+
+    def offset(self, layer: int, strength: float) -> NDArray[np.float32]:
+        """What steering adds. A strength is a multiple of the layer's mean norm, to suit any model."""
+        length = float(np.linalg.norm(self.vectors[layer]))
+        if not length:
+            raise InputError("the direction", f"is zero at layer {layer}", "Steer at other layers.")
+        return np.asarray(self.vectors[layer] * (strength * self.norms[layer] / length), np.float32)
+
+    def check_fits(self, checkpoint: Checkpoint, place: str | Path) -> None:
+        if (shape := checkpoint.residual_shape()) != self.vectors.shape:
+            sizes = ["{} layers of width {}".format(*each) for each in (self.vectors.shape, shape)]
+            cause = (
+                f"is from {self.source.get('model')}, with {sizes[0]}, and {checkpoint.name} has {sizes[1]}"
+            )
+            raise InputError(place, cause, "Extract a direction from this model with `toolkit direction`.")
+
+    def to_bytes(self) -> bytes:
+        # One key, since safetensors writes several in any order.
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION, **_CONVENTIONS, "source": self.source}
+        return save({"vectors": self.vectors, "norms": self.norms}, {"vea-toolkit": json.dumps(header)})
+
+
+def load_direction(path: str | Path) -> Direction:
+    check_is_file(Path(path))
+    try:
+        with safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get("vea-toolkit", "{}"))
+            if header.get("format") != FORMAT:
+                raise InputError(path, "holds no direction", _REMEDY)
+            check_version(header.get("format_version"), FORMAT_VERSION, path)
+            direction = Direction(file.get_tensor("vectors"), file.get_tensor("norms"), header["source"])
+    except (SafetensorError, ValueError, KeyError):
+        raise InputError(path, "is damaged, or is no safetensors file", _REMEDY) from None
+    is_finite = np.isfinite(direction.vectors).all() and np.isfinite(direction.norms).all()
+    if not is_finite or direction.vectors.ndim != 2 or direction.norms.shape != direction.vectors.shape[:1]:
+        raise InputError(path, "has values that are not finite, or of the wrong shape", _REMEDY)
+    return direction
+
+
+def parse_layers(spelt: str | None, count: int, flag: str) -> tuple[int, ...]:
+    """Such as "12", "10-20" or "4,8-10", with both ends included. The default is the middle third."""
+    if spelt is None:
+        return tuple(range(count // 3, max(2 * count // 3, count // 3 + 1)))
+    layers: set[int] = set()
+    for part in spelt.split(","):
+        found = re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < count:
+            remedy = f"Give layers from 0 to {count - 1}, as in {count // 2} or 0-{count - 1}."
+            raise InputError(flag, f"has {part!r}", remedy)
+        layers.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return tuple(sorted(layers))

@@ -1,0 +1,38 @@
+"""Training any arm. The placebo arm needs the editor, which the training stage does not know."""
+
+from functools import cache
+
+from toolkit import bundled
+from toolkit.data.edit_log import Edit
+from toolkit.data.rows import Row
+from toolkit.detection.behaviour import Behaviour, load_behaviour
+from toolkit.editing.placebo import placebo_edit
+from toolkit.errors import InputError
+from toolkit.progress import Progress, silent
+from toolkit.training import dry_run as dry_runs
+from toolkit.training import run as runs
+from toolkit.training.recipe import Recipe
+
+
+def train(recipe: Recipe, progress: Progress = silent) -> runs.TrainResult:
+    """Train the adapter that a recipe describes, or finish the run that was killed in its folder."""
+    return runs.train(recipe, progress, _placebo)
+
+
+def dry_run(recipe: Recipe, progress: Progress = silent) -> dry_runs.DryRun:
+    """A recipe's rows, tokens, steps and memory. No weights are loaded."""
+    return dry_runs.dry_run(recipe, progress, _placebo)
+
+
+def _placebo(row: Row, edit: Edit, behaviour: str) -> Edit:
+    """Just what `filter-vea --mode placebo` gives with its default seed."""
+    return placebo_edit(row, edit, _bundled_pack(behaviour), seed=0)
+
+
+@cache
+def _bundled_pack(name: str) -> Behaviour:
+    for pack in map(load_behaviour, bundled.behaviour_packs()):
+        if pack.name == name:
+            return pack
+    remedy = "Name the log of `filter-vea --mode placebo --match LOG --behaviour DIR`."
+    raise InputError("--edits", f"edits {name}, whose pack is not bundled", remedy)

@@ -1,0 +1,92 @@
+"""How the run was launched, and proof that it runs that way. A launcher can fall back in silence."""
+
+import logging
+import os
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from toolkit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Launch:
+    world_size: int
+    zero_stage: int | None
+    """None without DeepSpeed."""
+
+    @property
+    def engine(self) -> str:
+        return (
+            ("ddp" if self.world_size > 1 else "single")
+            if self.zero_stage is None
+            else f"zero{self.zero_stage}"
+        )
+
+
+def read_launch(expected_world_size: int | None) -> Launch:
+    """From the environment that `accelerate launch` sets."""
+    world_size = int(os.environ.get("WORLD_SIZE", 1))
+    if (expected := expected_world_size or _asked_of_launcher()) and expected != world_size:
+        remedy = "Launch with one of the files in recipes/accelerate. `--cpu` always starts one process."
+        raise InputError("accelerate launch", f"started {world_size} of {expected} processes", remedy)
+    if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
+        raise InputError("accelerate launch", "asks for FSDP", "Use recipes/accelerate/zero3.yaml.")
+    if os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() != "true":
+        return Launch(world_size, None)
+    from accelerate.utils import DeepSpeedPlugin
+
+    return Launch(world_size, DeepSpeedPlugin().zero_stage)
+
+
+def prepare_process(launch: Launch, *, on_cpu: bool) -> None:
+    """What CPU ranks need before they meet."""
+    if on_cpu and os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost"):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
+    if launch.zero_stage is None:
+        return
+    if on_cpu:
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
+    import deepspeed
+
+    if on_cpu:  # an optional extension that takes minutes to compile
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    for handler in logging.getLogger("DeepSpeed").handlers:
+        if isinstance(handler, logging.StreamHandler):
+            handler.setStream(sys.stderr)
+
+
+def check_engine(launch: Launch, model: Any, args: Any) -> None:
+    """`model` is as the trainer wrapped it. DeepSpeed has its own copy of some settings, and follows that."""
+    found: dict[str, object] = {
+        "processes": torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    }
+    wanted: dict[str, object] = {"processes": launch.world_size, "engine": launch.engine}
+    if hasattr(model, "zero_optimization_stage"):
+        found |= {
+            "engine": f"zero{int(model.zero_optimization_stage())}",
+            "rows in a step": model.train_batch_size(),
+            "max_grad_norm": model.gradient_clipping(),
+            "bf16": model.bfloat16_enabled(),
+        }
+        rows = args.per_device_train_batch_size * args.gradient_accumulation_steps * launch.world_size
+        wanted |= {"rows in a step": rows, "max_grad_norm": args.max_grad_norm, "bf16": args.bf16}
+    else:
+        found["engine"] = "ddp" if isinstance(model, torch.nn.parallel.DistributedDataParallel) else "single"
+    for name, value in wanted.items():
+        if found.get(name) != value:
+            cause = f"trains with {name} = {found.get(name)}, where {value} is wanted"
+            raise InputError("accelerate launch", cause, "Leave that setting out of the accelerate config.")
+
+
+def _asked_of_launcher() -> int | None:
+    with suppress(psutil.Error, ValueError, IndexError):
+        words = [part for word in psutil.Process(os.getppid()).cmdline() for part in word.split("=")]
+        if any("accelerate" in word for word in words[:3]):
+            return int(words[[word.replace("num-", "num_") for word in words].index("--num_processes") + 1])
+    return None

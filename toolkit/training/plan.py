@@ -1,0 +1,247 @@
+"""Everything about a run that can be known, and checked, before weights are loaded."""
+
+import logging
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toolkit.audit.findings import Audit
+from toolkit.checkpoints import Checkpoint, find_model
+from toolkit.data.mix import open_mix
+from toolkit.errors import InputError
+from toolkit.manifest import UNKNOWN, Factors, Input, fingerprint
+from toolkit.models.directions import Direction, load_direction, parse_layers
+from toolkit.outputs import user_cache
+from toolkit.progress import Progress, silent
+from toolkit.templates.encoder import Encoder
+from toolkit.templates.loading import load_chat_format
+from toolkit.training.arms import ArmRows, Placebo, encode_arm
+from toolkit.training.batching import Batching, check_divides, plan_batching
+from toolkit.training.cache import Store
+from toolkit.training.encoding import Source, encode_mix
+from toolkit.training.launch import Launch
+from toolkit.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+# Settings with these prefixes change where, how fast or how loudly a run goes, but not what it learns.
+_INCIDENTAL = (
+    *(
+        "output_dir",
+        "run_name",
+        "project",
+        "report_to",
+        "trackio_",
+        "log",
+        "disable_tqdm",
+        "save_",
+        "resume_",
+    ),
+    *("per_device_", "activation_", "gradient_checkpointing", "dataloader_", "ddp_", "local_rank", "use_cpu"),
+    *("attn_implementation", "deepspeed"),
+    *("model_name_or_path", "model_revision", "max_length", "seed"),  # each is covered by another factor
+)
+
+
+@dataclass(frozen=True)
+class Counts:
+    rows: int
+    dropped_rows: int
+    steps: int
+    tokens: int
+    trained_tokens: int
+    """The tokens that carry loss."""
+    longest_row: int
+    edits: int | None
+    """The log's edited rows, if there is a log."""
+    edits_in_loss: int | None
+    """Those that change what is trained on. For the control, those that would."""
+
+
+@dataclass(frozen=True)
+class SteeringPlan:
+    direction: Direction
+    layers: tuple[int, ...]
+    strength: float
+
+    def offsets(self) -> dict[int, np.ndarray]:
+        return {layer: self.direction.offset(layer, self.strength) for layer in self.layers}
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "direction": self.direction.fingerprint,
+            "layers": list(self.layers),
+            "strength": self.strength,
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    launch: Launch
+    base: Checkpoint
+    source: Source
+    rows: ArmRows
+    order: list[int]
+    """Row numbers. Each `global_batch_size` of them make a step."""
+    batching: Batching
+    steering: SteeringPlan | None
+    audit: Audit
+    counts: Counts
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        files = {"edits": self.recipe.run.edits, "direction": self.recipe.run.steering_direction}
+        return {"dataset": self.source.input} | {
+            name: Input.of(Path(path)) for name, path in files.items() if path
+        }
+
+    @cached_property
+    def treatment(self) -> dict[str, Any]:
+        """What is meant to differ between arms. The control's log and a strength of 0 change nothing."""
+        is_treated = self.recipe.run.arm not in (None, "control")
+        return {
+            "dataset": self.source.input.sha256,
+            "arm": self.recipe.run.arm if is_treated else None,
+            "edits": self.inputs["edits"].sha256 if is_treated else None,
+            "steering": self.steering.settings() if self.steering and self.steering.strength else None,
+        }
+
+    @cached_property
+    def factors(self) -> Factors:
+        """What must not differ between arms."""
+        run, settings = self.recipe.run, asdict(self.recipe.model) | self.recipe.trainer
+        return {
+            "base": {"weights": self.base.weights_id()},
+            "training": {
+                "chat_format": self.source.encoder.format.fingerprint,
+                "reasoning_opening": run.reasoning_opening,
+                "global_batch_size": run.global_batch_size,
+                **{name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)},
+            },
+            "row_order": {
+                "seed": self.recipe.trainer["seed"],
+                "rows": fingerprint(self.rows.originals.index["identity"][self.order].tolist()),
+                "original": self.source.input.sha256 if run.edits else UNKNOWN,
+            },
+        }
+
+
+def plan_run(
+    recipe: Recipe, launch: Launch, progress: Progress = silent, placebo: Placebo | None = None
+) -> Plan:
+    run, settings = recipe.run, recipe.trainer
+    check_divides(run.global_batch_size, launch.world_size, settings["per_device_train_batch_size"])
+    mix = open_mix(recipe.dataset, subset=run.dataset_subset, split=run.dataset_split)
+    if any(shard.size is None for shard in mix.shards):
+        raise InputError(mix.name, "is a pipe, which cannot be read again", "Save it to a file.")
+    base = find_model(recipe.model.model_name_or_path, recipe.model.model_revision)
+    if base.is_adapter:
+        raise InputError(base.name, "is an adapter", "Name its base model, or merge it into that first.")
+    steering = _plan_steering(recipe, base)
+    encoder = Encoder(
+        load_chat_format(base, run.chat_template, flag="--chat_template"), run.reasoning_opening
+    )
+
+    source = Source(mix, encoder, Path(run.encoded_cache or user_cache() / "encoded"), progress)
+    originals, audit = encode_mix(source, base.name)
+    audit.enforce(run.accept)
+    changed = encode_arm(source, Path(run.edits), run.arm, placebo) if run.edits and run.arm else None
+    limit = settings["max_length"] or base.context_length()
+    kept = _rows_that_fit(source, originals, limit, drop=run.overlong_rows == "drop")
+    positions = plan_order(
+        len(kept),
+        seed=settings["seed"],
+        epochs=settings["num_train_epochs"],
+        max_steps=settings["max_steps"],
+        global_batch_size=run.global_batch_size,
+    )
+    order = kept[positions].tolist()
+    rows = ArmRows(originals, None if run.arm == "control" else changed)
+    lengths = rows.column("length")[order]
+    counts = Counts(
+        rows=len(kept),
+        dropped_rows=len(originals.index) - len(kept),
+        steps=math.ceil(len(order) / run.global_batch_size),
+        tokens=int(lengths.sum()),
+        trained_tokens=int(rows.column("trained")[order].sum()),
+        longest_row=int(lengths.max()),
+        edits=changed.notes["edits"] if changed else None,
+        edits_in_loss=_edits_in_loss(ArmRows(originals, changed), order, recipe) if changed else None,
+    )
+    if limit and counts.longest_row > limit:
+        logger.warning(
+            "An edit makes a row %d tokens long. It is kept, whole, as in the control.", counts.longest_row
+        )
+    batching = plan_batching(
+        run.global_batch_size,
+        launch.world_size,
+        int(originals.index["length"][order].max()),
+        on_cpu=settings.get("use_cpu", False),
+        per_device=settings["per_device_train_batch_size"],
+    )
+    return Plan(recipe, launch, base, source, rows, order, batching, steering, audit, counts)
+
+
+def plan_order(rows: int, *, seed: int, epochs: float, max_steps: int, global_batch_size: int) -> list[int]:
+    """Which row comes when: one shuffle for each epoch.
+
+    It depends on the number of rows and on nothing in them, so an edit cannot move a row to another step.
+    """
+    total = max_steps * global_batch_size if max_steps > 0 else math.ceil(rows * epochs)
+    random = np.random.default_rng(seed)
+    shuffles = [random.permutation(rows) for _ in range(math.ceil(total / rows))]
+    return [int(position) for position in np.concatenate(shuffles)[:total]]
+
+
+def _rows_that_fit(source: Source, originals: Store, limit: int | None, *, drop: bool) -> np.ndarray:
+    """By their lengths before any edit. No row is ever cut: its end, with the stop token, would be lost."""
+    lengths = originals.index["length"]
+    fits = lengths <= (limit or math.inf)
+    if overlong := np.flatnonzero(~fits).tolist():
+        if not (drop and fits.any()):
+            first = next(islice(source.rows("Reading"), overlong[0], None))
+            others = f", as do {len(overlong) - 1:,} more rows" if len(overlong) > 1 else ""
+            raise InputError(
+                first.place,
+                f"has {lengths[overlong[0]]:,} tokens, which passes the limit of {limit:,}{others}",
+                ("Pass --overlong_rows drop to leave such rows out, or set" if fits.any() else "Set")
+                + f" --max_length {lengths.max()} (the default is the model's context).",
+            )
+        logger.warning("Rows dropped for passing the maximum length: %d.", len(overlong))
+    return np.flatnonzero(fits)
+
+
+def _edits_in_loss(rows: ArmRows, order: list[int], recipe: Recipe) -> int:
+    drawn = rows.positions.keys() & set(order)
+    count = sum(map(rows.changes_the_loss, drawn))
+    if not count:
+        if drawn:
+            why, remedy = (
+                "they lie in text that is not trained on",
+                "See `toolkit audit-template --show ROW`.",
+            )
+        else:
+            why, remedy = "no step has an edited row", "Check the log, or raise --max_steps or --max_length."
+        error = InputError(str(recipe.run.edits), f"has no edit that reaches the loss: {why}", remedy)
+        if recipe.run.arm != "control":
+            raise error
+        logger.warning("%s The other arms will be refused.", error)
+    return count
+
+
+def _plan_steering(recipe: Recipe, base: Checkpoint) -> SteeringPlan | None:
+    run = recipe.run
+    if run.steering_direction is None or run.steering_strength is None:
+        return None
+    direction = load_direction(run.steering_direction)
+    direction.check_fits(base, run.steering_direction)
+    if direction.source.get("weights") != base.weights_id():
+        logger.warning("The direction is from other weights: %s.", direction.source.get("model"))
+    layers = parse_layers(run.steering_layers, len(direction.vectors), "--steering_layers")
+    return SteeringPlan(direction, layers, run.steering_strength)
