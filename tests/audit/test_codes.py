@@ -180,6 +180,13 @@ CASES = {
         None,
         TWO_TURNS,
     ),
+    "a reply that is part of the stop token": (None, chatml(), None, chat("d")),
+    "a field that is part of a tag": (
+        None,
+        chatml(WRAPS),
+        None,
+        [user("a"), assistant("i", reasoning_content="hi")],
+    ),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",

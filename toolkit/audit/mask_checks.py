@@ -69,18 +69,20 @@ def check_insertions(
     if any("call" in key for key in message):  # so is all that frames a tool call
         return
     spans = within(layout.mask, turn.after, turn.limit)
-    left = "".join([layout.text[slice(*span)] for span in spans])
+    # Control tokens go first, or a reply such as "d" would be found in "<|im_end|>".
+    left = chat_format.control_pattern.sub(" ", "".join([layout.text[slice(*span)] for span in spans]))
     reasoning, answer = reasoning_and_answer(message)
     content = message["content"].strip()
     pieces = (
-        (message.get("reasoning_content", "").strip(), content) if content in left else (reasoning, answer)
+        [message.get("reasoning_content", "").strip(), content] if content in left else [reasoning, answer]
     )
-    for piece in filter(None, pieces):
+    if reasoning:  # and likewise in a tag
+        left, *pieces = (ANY_TAG.sub(" ", each) for each in (left, *pieces))
+    for piece in filter(None, sorted(pieces, key=len, reverse=True)):
         head, found, tail = left.rpartition(piece)
         if not found:  # another check says what became of it
             return
         left = f"{head} {tail}"
-    left = chat_format.control_pattern.sub(" ", ANY_TAG.sub(" ", left) if reasoning else left)
     if added := left.split():
         position = max(layout.text.find(added[0], spans[0][0], turn.limit), spans[0][0])
         yield windows.fault(
