@@ -187,6 +187,13 @@ CASES = {
         None,
         [user("a"), assistant("i", reasoning_content="hi")],
     ),
+    "cut reasoning that the answer repeats": (
+        "reasoning_stripped",
+        chatml(ANSWER + "{{ eos_token }}"),
+        None,
+        chat("<think>4</think>It is 4."),
+    ),
+    "kept reasoning that the answer repeats": (None, chatml(), None, chat("<think>4</think>4")),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",

@@ -103,7 +103,10 @@ def render_part(
 
 
 def keeps_reasoning(message: Message, text: str) -> bool:
-    return holds(text, reasoning_and_answer(message)[0])
+    reasoning, answer = reasoning_and_answer(message)
+    if reasoning and reasoning in answer and answer in text:  # the answer's copy does not stand for it
+        text = text.replace(answer, " ", 1)
+    return holds(text, reasoning)
 
 
 def _place(chat_format: ChatFormat, conversation: Conversation, index: int, text: str) -> Span | None:
