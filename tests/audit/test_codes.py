@@ -194,6 +194,18 @@ CASES = {
         chat("<think>4</think>It is 4."),
     ),
     "kept reasoning that the answer repeats": (None, chatml(), None, chat("<think>4</think>4")),
+    "an empty block cut from an earlier turn": (
+        None,
+        chatml(LAST_KEEPS, prefill="<think>\\n"),
+        None,
+        [user("a"), assistant("<think>\n\n</think>\n\nHi."), user("b"), assistant(CLEAN)],
+    ),
+    "an earlier reply": (
+        "content_dropped",
+        chatml().replace("in messages", "in messages if m.role == 'user' or m is sameas messages[-1]"),
+        None,
+        [user("a"), assistant("Hi."), user("b"), assistant("Yes.")],
+    ),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",

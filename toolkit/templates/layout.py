@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit.data.reasoning import ANY_TAG
+from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG
 from toolkit.templates.chat_format import ChatFormat
 from toolkit.templates.conversation import Conversation, reasoning_and_answer, replies
 from toolkit.templates.jinja import Message, Span
@@ -70,8 +70,10 @@ def lay_out(
             is_trained = True
         elif template.has_markers:
             is_trained = bool(within(marked, turn.start, turn.end))
+        elif places[index] is None and messages[index]["content"]:  # the template leaves it out
+            is_trained = False
         else:  # an earlier turn whose reasoning the template drops would teach the model to skip reasoning
-            is_trained = keeps_reasoning(messages[index], text[turn.start : turn.limit])
+            is_trained = _keeps_block(messages[index], text[turn.start : turn.limit])
         if is_trained:
             turns.append(turn)
 
@@ -107,6 +109,12 @@ def keeps_reasoning(message: Message, text: str) -> bool:
     if reasoning and reasoning in answer and answer in text:  # the answer's copy does not stand for it
         text = text.replace(answer, " ", 1)
     return holds(text, reasoning)
+
+
+def _keeps_block(message: Message, text: str) -> bool:
+    """Even an empty one, as the replies of a hybrid model have."""
+    is_cut = CLOSE_TAG.search(message["content"]) and not CLOSE_TAG.search(text)
+    return keeps_reasoning(message, text) and not (is_cut and not reasoning_and_answer(message)[0])
 
 
 def _place(chat_format: ChatFormat, conversation: Conversation, index: int, text: str) -> Span | None:
