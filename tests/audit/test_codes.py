@@ -14,6 +14,8 @@ THINKS = chat(CLEAN)
 FIELD = [user("Halve six."), assistant("Three.", reasoning_content="Six over two.")]
 TWO_TURNS = [user("a"), assistant(CLEAN), user("b"), assistant(CLEAN)]
 CALL = [user("Sunny?"), assistant("Let me look.", tool_calls=[{"function": {"name": "look_up"}}])]
+CALLS = [{"function": {"name": name, "arguments": {"city": "Oslo"}}} for name in ("sun", "rain")]
+TWO_CALLS = [user("Sunny?"), assistant("", tool_calls=CALLS)]
 
 ANSWER = "{{ m.content.split('</think>')[-1] | trim }}"
 LAST_KEEPS = "{% if loop.last %}{{ m.content }}{% else %}" + ANSWER + "{% endif %}{{ eos_token }}"
@@ -206,6 +208,31 @@ CASES = {
         None,
         [user("a"), assistant("Hi."), user("b"), assistant("Yes.")],
     ),
+    "a second call": (
+        "content_dropped",
+        chatml("{{ m.tool_calls[0] | tojson if m.tool_calls }}" + WHOLE),
+        None,
+        TWO_CALLS,
+    ),
+    "a call's arguments": (
+        "content_dropped",
+        chatml("{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}" + WHOLE),
+        None,
+        TWO_CALLS,
+    ),
+    "two calls rendered": (None, chatml("{{ m.tool_calls }}" + WHOLE), None, TWO_CALLS),
+    "tools only mentioned": (
+        "content_dropped",
+        chatml(head="{{ 'Use tools.' if tools }}"),
+        None,
+        PLAIN | {"tools": CALLS},
+    ),
+    "a second document": (
+        "content_dropped",
+        chatml(head="{{ documents[0].text if documents }}"),
+        None,
+        PLAIN | {"documents": [{"text": "One."}, {"text": "Two."}]},
+    ),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",
@@ -256,6 +283,13 @@ def test_what_only_the_toolkits_encoder_saves_is_a_warning(tiny_base, row):
     assert found(audit_template(tiny_base, Template("t", chatml()), data=[row])) == {
         "content_dropped": ("warning", 1)
     }
+
+
+def test_a_template_that_reads_only_the_first_part_is_found(tiny_base):
+    first = "{{ m.content if m.content is string else m.content[0].text }}"
+    template = Template("t", chatml(first + "{{ eos_token }}", other=first))
+    row = [user([{"type": "text", "text": text} for text in "ab"]), assistant("Yes.")]
+    assert found(audit_template(tiny_base, template, data=[row])) == {"content_dropped": ("warning", 1)}
 
 
 def test_rows_with_a_warning_do_not_swell_an_errors_count(tiny_base):

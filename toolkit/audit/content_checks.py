@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from toolkit.audit.faults import Fault, clip
 from toolkit.audit.windows import Windows
@@ -45,14 +46,18 @@ def check_content(layout: Layout, chat_format: ChatFormat, windows: Windows) -> 
         for key in filter(message.get, _SPOKEN_KEYS):
             messages = list(conversation.messages)
             messages[index] = {name: value for name, value in message.items() if name != key}
-            if not _differs(chat_format, replace(conversation, messages=messages), text):
-                yield windows.fault("content_dropped", f"a turn's {key!r} is not rendered", text, position)
-    for name in ("tools", "documents"):
-        others = {key: value for key, value in conversation.variables.items() if key != name}
-        if name in conversation.variables and not _differs(
-            chat_format, replace(conversation, variables=others), text
-        ):
-            yield Fault("content_dropped", f"the row's {name!r} are not rendered")
+            marked, marks = _marked(message[key])
+            if marks:
+                messages[index] = {**message, key: marked}
+            if loss := _loss(chat_format, replace(conversation, messages=messages), text, marks):
+                yield windows.fault("content_dropped", f"a turn's {key!r} is {loss}", text, position)
+    for name in filter(conversation.variables.get, ("tools", "documents")):
+        variables = {key: value for key, value in conversation.variables.items() if key != name}
+        marked, marks = _marked(conversation.variables[name])
+        if marks:
+            variables[name] = marked
+        if loss := _loss(chat_format, replace(conversation, variables=variables), text, marks):
+            yield Fault("content_dropped", f"the row's {name!r} are {loss}")
 
 
 def check_as_stored(conversation: Conversation, parts_fault: str | None) -> Iterator[Fault]:
@@ -66,20 +71,49 @@ def check_as_stored(conversation: Conversation, parts_fault: str | None) -> Iter
 
 def fault_with_parts(chat_format: ChatFormat) -> str | None:
     """What the template does wrong when content is a list of text parts."""
-    messages = [
-        {"role": role, "content": [{"type": "text", "text": PROBE}]} for role in ("user", "assistant")
-    ]
+    parts = [{"type": "text", "text": PROBE}] * 2  # some templates read only the first
+    messages = [{"role": role, "content": parts} for role in ("user", "assistant")]
     try:
         text = chat_format.render(messages)
     except InputError:
         return "raises an error on content parts"
     if "'type'" in text or '"type"' in text:
         return f"writes content parts out as {clip(str([{'type': 'text'}])[:-2])}"
-    return None if text.count(PROBE) >= len(messages) else "ignores content parts"
+    return None if text.count(PROBE) >= len(messages) * len(parts) else "ignores content parts"
 
 
-def _differs(chat_format: ChatFormat, changed: Conversation, text: str) -> bool:
+def _marked(items: Any) -> tuple[list[Any], list[str]]:
+    """Calls, tools or documents with a mark in each of their parts, so that one rendering tries them all."""
+    marks: list[str] = []
+
+    def new_mark() -> str:
+        marks.append(f"zq{len(marks)}probe")  # spelt alike in JSON and in Python's repr
+        return marks[-1]
+
+    def mark(item: Any) -> Any:
+        if not isinstance(item, dict):
+            return item
+        if isinstance(item.get("function"), dict):
+            return {**item, "function": mark(item["function"])}
+        changed = {key: new_mark() for key in ("name", "text") if isinstance(item.get(key), str)}
+        if (arguments := item.get("arguments")) and arguments != "{}":
+            is_text = isinstance(arguments, str)
+            return {
+                **item,
+                **changed,
+                "arguments": f'{{"a": "{new_mark()}"}}' if is_text else {"a": new_mark()},
+            }
+        return item | changed
+
+    return [mark(item) for item in items] if isinstance(items, list) else [], marks
+
+
+def _loss(chat_format: ChatFormat, changed: Conversation, text: str, marks: list[str]) -> str | None:
+    """`changed` has the marks in some part or, if there are none, lacks that part."""
     try:
-        return render_part(chat_format, changed, changed.messages) != text
+        other = render_part(chat_format, changed, changed.messages)
     except InputError:  # it noticed the change
-        return True
+        return None
+    if other == text:
+        return "not rendered"
+    return None if all(mark in other for mark in marks) else "rendered only in part"
