@@ -233,6 +233,12 @@ CASES = {
         None,
         PLAIN | {"documents": [{"text": "One."}, {"text": "Two."}]},
     ),
+    "no stop token in an earlier reply": (
+        "stop_not_trained",
+        chatml("{{ m.content }}{{ eos_token if loop.last }}"),
+        None,
+        TWO_TURNS,
+    ),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",

@@ -83,7 +83,7 @@ class Encoder:
         """The control tokens with which the template ends a reply. OLMo's last turn has its own."""
         stops, found = self.format.stop_ids, set[int]()
         # Some templates open a further reply whether or not they are asked to.
-        prompt = self.format.render([_QUESTION], prompt=True).partition(_QUESTION["content"])[2]
+        before, _, prompt = self.format.render([_QUESTION], prompt=True).partition(_QUESTION["content"])
         header = self._controls(prompt)[1:]
         if last := [token for token in self._closers([_QUESTION, _REPLY]) if token not in header]:
             found.add(next((token for token in last if token in stops), last[-1]))
@@ -91,7 +91,9 @@ class Encoder:
             earlier = self._closers([_QUESTION, _REPLY, _QUESTION, {**_REPLY, "content": "Yes."}])
         except InputError:  # it takes a single exchange only
             earlier = []
-        if earlier:
+        # A token that only opens the next turn ends nothing, unless it also closes the user's.
+        is_opener = earlier == self._controls(before)[-1:] != self._controls(prompt)[:1]
+        if earlier and (earlier[0] in stops or not is_opener):
             found.add(next((token for token in earlier if token in stops | found), earlier[0]))
         return frozenset(found)
 
