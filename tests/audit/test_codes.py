@@ -373,3 +373,9 @@ def test_a_clock_that_these_rows_do_not_reach_is_still_reported(tiny_base):
         {"date_dependent": ("warning", 0)},
         {"date_dependent": ("warning", 1)},
     )
+
+
+def test_a_row_is_listed_under_the_opening_that_is_shut_out(tiny_base):
+    row = [user("a"), assistant("Hello."), user("b"), assistant(CLEAN)]
+    audit = audit_template(tiny_base, Template("t", chatml(prefill="<think>\\n")), data=[row, THINKS])
+    assert {(o.text, o.rows, o.shut_out) for o in audit.openings} == {("", 1, 1), ("<think>\n", 1, 0)}

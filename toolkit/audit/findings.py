@@ -50,7 +50,7 @@ class Finding(Record):
 
 
 class Opening(Record):
-    """The rows of one source whose last reply opens in the same way."""
+    """The rows of one source that open alike, in their last reply that is shut out or else their last."""
 
     source: str
     text: str

@@ -59,8 +59,17 @@ class Inspector:
             faults.pop("boundary_merge", None)
             prompted = []
         joins = tuple(self._join(layout.text, turn) for turn in prompted)
-        last = joins[-1] if prompted[-1:] == layout.turns[-1:] else self._join(layout.text, layout.turns[-1])
-        return Inspection(source, place, row, faults, self._opening(*last), joins)
+        shown = layout.turns[-1]
+        if (
+            "boundary_merge" in faults and len(layout.turns) > 1
+        ):  # or the table would blame an opening that fits
+            shown = next(
+                turn
+                for turn in reversed(prompted)
+                if any(prompt_checks.check_boundary(layout, turn, prompts[turn.index], self.windows))
+            )
+        join = joins[-1] if prompted and prompted[-1] is shown else self._join(layout.text, shown)
+        return Inspection(source, place, row, faults, self._opening(*join), joins)
 
     def _faults(self, layout: Layout, prompts: dict[int, str]) -> Iterator[Fault]:
         training, windows, conversation = self.training.format, self.windows, layout.conversation
