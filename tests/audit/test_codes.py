@@ -239,6 +239,12 @@ CASES = {
         None,
         TWO_TURNS,
     ),
+    "a trained default system turn": (
+        "inserted_text_trained",
+        marked(WHOLE, head="{% generation %}" + SYSTEM + "{% endgeneration %}"),
+        None,
+        PLAIN,
+    ),
     "the clock": ("date_dependent", chatml(head="{{ strftime_now('%B') }}"), None, PLAIN),
     "the clock, to the microsecond": (
         "date_dependent",

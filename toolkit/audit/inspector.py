@@ -80,7 +80,7 @@ class Inspector:
             yield from mask_checks.check_coverage(layout, turn, prompt, windows)
             yield from mask_checks.check_stop(layout, turn, training, self.stop_ids, windows)
             yield from mask_checks.check_insertions(layout, turn, training, windows)
-        yield from mask_checks.check_leaks(layout, windows)
+        yield from mask_checks.check_leaks(layout, training, windows)
         yield from content_checks.check_content(layout, training, windows)
         if not self.is_own_run and (conversation.inlined_reasoning or conversation.joined_parts):
             yield from content_checks.check_as_stored(conversation, self._fault_with_parts)

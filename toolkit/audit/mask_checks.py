@@ -35,11 +35,16 @@ def check_coverage(
                 return
 
 
-def check_leaks(layout: Layout, windows: Windows) -> Iterator[Fault]:
+def check_leaks(layout: Layout, chat_format: ChatFormat, windows: Windows) -> Iterator[Fault]:
     for message, place in zip(layout.conversation.messages, layout.places, strict=True):
         if place and message["role"] != "assistant" and (leaks := within(layout.mask, *place)):
             detail = f"the {message['role']} turn's text carries loss"
             yield windows.fault("mask_misaligned", detail, layout.text, leaks[0][0])
+    # What comes before the first message, such as a default system turn, is in no reply's part of the row.
+    first = next((place[0] for place in layout.places if place), 0)
+    for low, high in within(layout.mask, 0, first):
+        if added := chat_format.control_pattern.sub(" ", layout.text[low:high]).split():
+            yield windows.fault("inserted_text_trained", f"it adds {clip(' '.join(added))}", layout.text, low)
 
 
 def check_stop(
