@@ -76,13 +76,10 @@ def _matrices(base: Checkpoint) -> list[NDArray[np.generic]]:
     """The input embeddings and any untied output head, mapped from just the files that hold them."""
     names = [_SINGLE_FILE]
     if index := base.fetch(_INDEX):
-        names = sorted(
-            {
-                file
-                for name, file in json.loads(index.read_bytes())["weight_map"].items()
-                if _MATRIX.search(name)
-            }
-        )
+        files = base.read_json(_INDEX).get("weight_map")
+        if not isinstance(files, dict):
+            raise InputError(index, "has no weight_map", "Restore the file.")
+        names = sorted({str(file) for name, file in files.items() if _MATRIX.search(name)})
     matrices = [matrix for name in names if (path := base.fetch(name)) for matrix in _mapped(path)]
     if not matrices:
         remedy = "Name a model with safetensors weights that are not quantised, or leave out --check-weights."

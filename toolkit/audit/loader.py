@@ -15,6 +15,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from toolkit.audit.faults import Fault, fault_between
 from toolkit.checkpoints import Checkpoint
+from toolkit.data.rows import without_surrogates
 from toolkit.errors import InputError, first_line
 from toolkit.templates.chat_format import DEFUSE, ChatFormat
 
@@ -26,8 +27,7 @@ def predicted_loader(owner: Checkpoint, chat_format: ChatFormat) -> Tokenizer | 
     own, config = chat_format.tokenizer, owner.read_json("tokenizer_config.json")
     rebuilt = _bare_tokenizer(_class_name(owner, config, own), config)
     added = own.get_added_tokens_decoder()
-    listed = [token.get("content") for token in (config.get("added_tokens_decoder") or {}).values()]
-    missing = set(filter(None, [*listed, *chat_format.special_tokens.values()]))
+    missing = {*_listed_tokens(config), *chat_format.special_tokens.values()}
     missing -= {token.content for token in added.values()}
     if rebuilt is None and not missing:
         return None
@@ -61,6 +61,17 @@ def check_drift(text: str, chat_format: ChatFormat, loaded: Tokenizer) -> Iterat
     )
     if ours != theirs:
         yield fault_between("loader_drift", "the two loaders differ", {"file": ours, "AutoTokenizer": theirs})
+
+
+def _listed_tokens(config: dict[str, Any]) -> Iterator[str]:
+    for key in ("added_tokens_decoder",):
+        entries = config.get(key)
+        for entry in (
+            entries.values() if isinstance(entries, dict) else entries if isinstance(entries, list) else ()
+        ):
+            token = entry.get("content") if isinstance(entry, dict) else entry
+            if token and isinstance(token, str):
+                yield without_surrogates(token)
 
 
 def _class_name(owner: Checkpoint, config: dict[str, Any], own: Tokenizer) -> str:

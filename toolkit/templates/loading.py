@@ -6,6 +6,7 @@ from typing import Any
 from toolkit import bundled
 from toolkit.checkpoints import Checkpoint
 from toolkit.data.jsonl import read_text
+from toolkit.data.rows import without_surrogates
 from toolkit.errors import InputError, first_line
 from toolkit.templates.chat_format import TEMPLATE_FILE, TOKENIZER_FILE, ChatFormat
 from toolkit.templates.jinja import Template
@@ -88,17 +89,20 @@ def _special_tokens(config: dict[str, Any]) -> dict[str, str]:
         for name, token in sorted(config.items())
         if name.endswith("_token")
     }
-    return {name: token for name, token in found.items() if isinstance(token, str) and token}
+    return {
+        name: without_surrogates(token) for name, token in found.items() if isinstance(token, str) and token
+    }
 
 
 def _configured_stops(checkpoint: Checkpoint) -> frozenset[int]:
     base = checkpoint.base()
     config = base.read_json("config.json")
     generation = [owner.read_json("generation_config.json") for owner in (checkpoint, base)]
-    for settings in (*generation, config, config.get("text_config") or {}):
+    nested = config.get("text_config")
+    for settings in (*generation, config, nested if isinstance(nested, dict) else {}):
         if (found := settings.get("eos_token_id")) not in (None, []):
             stops = found if isinstance(found, list) else [found]
-            if not all(type(stop) is int and stop >= 0 for stop in stops):
+            if not all(type(stop) is int and 0 <= stop < 2**32 for stop in stops):
                 raise InputError(base.name, f"has eos_token_id {found!r}", "Give an id or a list of ids.")
             return frozenset(stops)
     return frozenset()
@@ -118,7 +122,7 @@ def _default_of(templates: Any) -> str:
     """Some checkpoints have several templates, by name."""
     if isinstance(templates, list):
         templates = {
-            entry.get("name"): entry.get("template") for entry in templates if isinstance(entry, dict)
+            str(entry.get("name")): entry.get("template") for entry in templates if isinstance(entry, dict)
         }
     found = templates.get("default") if isinstance(templates, dict) else templates
     return found if isinstance(found, str) else ""
@@ -127,6 +131,7 @@ def _default_of(templates: Any) -> str:
 def _named(source: str, owner: str) -> Template | None:
     if len(source.encode(errors="replace")) > MAX_TEMPLATE_BYTES:
         raise InputError(f"the template of {owner}", "is over 1 MB", "Name another chat template.")
+    source = without_surrogates(source)
     known = {read_text(path): name for name, path in bundled.chat_templates().items()}
     return Template(known.get(source, f"the template of {owner}"), source) if source.strip() else None
 
