@@ -1,8 +1,12 @@
+import json
+
 import pytest
 from transformers import AutoTokenizer
 
 from tests.helpers import CLEAN, chat, checkpoint_like, found
 from toolkit.audit import audit_template
+from toolkit.checkpoints import find_checkpoint
+from toolkit.templates.loading import load_chat_format
 
 GPT2 = {"tokenizer_class": "GPT2Tokenizer"}
 
@@ -29,6 +33,15 @@ def test_the_config_files_predict_what_auto_tokenizer_does(olmo, tmp_path, confi
     )
     assert predicted == real
     assert ("loader_drift" in real) == drifts
+
+
+@pytest.mark.parametrize("listed", [{}, {"added_tokens_decoder": {}}])
+def test_config_files_that_disagree_on_eos_are_read_as_transformers_does(tiny_base, tmp_path, listed):
+    model = checkpoint_like(tmp_path / "m", tiny_base, special_tokens_map={"eos_token": "<|im_end|>"})
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>", **listed}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+    ours = load_chat_format(find_checkpoint(model), "olmo3-train")
+    assert ours.special_tokens["eos_token"] == AutoTokenizer.from_pretrained(model).eos_token
 
 
 def test_the_loader_can_hide_the_merge_and_the_audit_says_both(olmo, tmp_path):

@@ -27,7 +27,7 @@ def load_chat_format(
     """A checkpoint's format, with its own template and tokenizer by default. Remedies name `flag`."""
     owner = tokenizer_owner(tokenizer or checkpoint)
     path = owner.folder / TOKENIZER_FILE
-    config = owner.read_json("special_tokens_map.json") | owner.read_json("tokenizer_config.json")
+    config = tokenizer_settings(owner)
     chosen = load_template(template) if template else _own_template(checkpoint) or _own_template(owner)
     if chosen is None and checkpoint.is_adapter:
         chosen = _own_template(checkpoint.base())
@@ -61,6 +61,15 @@ def tokenizer_owner(checkpoint: Checkpoint) -> Checkpoint:
     if not (owner.folder / TOKENIZER_FILE).is_file():
         raise InputError(owner.name, f"has no {TOKENIZER_FILE}", "Save its fast tokenizer there.")
     return owner
+
+
+def tokenizer_settings(owner: Checkpoint) -> dict[str, Any]:
+    """As in transformers, the older files win over a config that lists no added tokens, or else go unread."""
+    config = owner.read_json("tokenizer_config.json")
+    if "added_tokens_decoder" in config:
+        return config
+    added = list(owner.read_json("added_tokens.json"))
+    return config | owner.read_json("special_tokens_map.json") | {"added_tokens_decoder": added}
 
 
 def load_template(name: TemplateLike) -> Template:
