@@ -44,6 +44,22 @@ def test_config_files_that_disagree_on_eos_are_read_as_transformers_does(tiny_ba
     assert ours.special_tokens["eos_token"] == AutoTokenizer.from_pretrained(model).eos_token
 
 
+@pytest.mark.parametrize(
+    "configs",
+    [
+        {"tokenizer_config": {"additional_special_tokens": ["Three"]}},
+        {"tokenizer_config": {"extra_special_tokens": ["Three"]}},
+        {"special_tokens_map": {"additional_special_tokens": ["Three"]}},
+        {"added_tokens": {"Three": 9000}},
+    ],
+)
+def test_a_token_that_only_a_config_file_adds_is_predicted(tiny_base, tmp_path, configs):
+    model = checkpoint_like(tmp_path / "m", tiny_base, **configs)
+    for flag in (False, True):
+        audit = audit_template(model, "olmo3-train", data=[chat("Threes.")], check_loader=flag)
+        assert found(audit) == {"loader_drift": ("warning", 1)}
+
+
 def test_the_loader_can_hide_the_merge_and_the_audit_says_both(olmo, tmp_path):
     model, rows = checkpoint_like(tmp_path / "m", olmo.folder, tokenizer_config=GPT2), [chat(CLEAN)]
     assert found(audit_template(model, "olmo3-eval", data=rows)) == {

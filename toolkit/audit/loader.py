@@ -18,13 +18,14 @@ from toolkit.checkpoints import Checkpoint
 from toolkit.data.rows import without_surrogates
 from toolkit.errors import InputError, first_line
 from toolkit.templates.chat_format import DEFUSE, ChatFormat
+from toolkit.templates.loading import tokenizer_settings
 
 _PLAIN_CLASSES = ("TokenizersBackend", "PreTrainedTokenizer", "PythonBackend", "MistralCommonBackend")
 
 
 def predicted_loader(owner: Checkpoint, chat_format: ChatFormat) -> Tokenizer | None:
     """What `AutoTokenizer` would build from the checkpoint's files, or None if just what the file says."""
-    own, config = chat_format.tokenizer, owner.read_json("tokenizer_config.json")
+    own, config = chat_format.tokenizer, tokenizer_settings(owner)
     rebuilt = _bare_tokenizer(_class_name(owner, config, own), config)
     added = own.get_added_tokens_decoder()
     missing = {*_listed_tokens(config), *chat_format.special_tokens.values()}
@@ -64,11 +65,11 @@ def check_drift(text: str, chat_format: ChatFormat, loaded: Tokenizer) -> Iterat
 
 
 def _listed_tokens(config: dict[str, Any]) -> Iterator[str]:
-    for key in ("added_tokens_decoder",):
+    for key in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
         entries = config.get(key)
-        for entry in (
-            entries.values() if isinstance(entries, dict) else entries if isinstance(entries, list) else ()
-        ):
+        if isinstance(entries, dict):
+            entries = list(entries.values())
+        for entry in entries if isinstance(entries, list) else ():
             token = entry.get("content") if isinstance(entry, dict) else entry
             if token and isinstance(token, str):
                 yield without_surrogates(token)
