@@ -16,6 +16,7 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 _SMALL_FILES = [
     ADAPTER_CONFIG,
+    "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
     "config.json",
@@ -49,7 +50,7 @@ class Checkpoint:
             return {}
         try:
             value = json.loads(path.read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(path, f"is not valid JSON ({error})", "Restore the file.") from None
         if not isinstance(value, dict):
             raise InputError(path, "is not a JSON object", "Restore the file.")
@@ -87,18 +88,20 @@ class Checkpoint:
             raise InputError(self.folder / ADAPTER_CONFIG, cause, "Restore the file.")
         return manifest
 
-    def context_length(self) -> int | None:
+    def model_config(self) -> dict[str, Any]:
+        """Of the language model, which some configs nest."""
         config = self.base().read_json("config.json")
-        length: int | None = config.get("text_config", config).get("max_position_embeddings")
-        return length
+        return nested if isinstance(nested := config.get("text_config"), dict) else config
+
+    def context_length(self) -> int | None:
+        """None unless the config gives a usable number. Models without a limit write -1 or null."""
+        length = self.model_config().get("max_position_embeddings")
+        return int(length) if isinstance(length, int | float) and 1 <= length < 2**63 else None
 
     def residual_shape(self) -> tuple[int, int]:
         """Its number of decoder blocks, and their width."""
-        config = self.base().read_json("config.json")
-        config = config.get("text_config", config)
-        return config.get("num_hidden_layers") or config.get("n_layer", 0), config.get(
-            "hidden_size"
-        ) or config.get("n_embd", 0)
+        get = self.model_config().get
+        return get("num_hidden_layers") or get("n_layer", 0), get("hidden_size") or get("n_embd", 0)
 
     def weights_id(self) -> str:
         """The Hub commit, or a hash of blocks sampled evenly from local weights, which may be 64 GB."""

@@ -55,7 +55,9 @@ def finish(process):
     finally:
         kill(process)
     assert process.returncode == 0, err[-6000:]
-    return json.loads(out) if out else None
+    return (
+        json.loads(out[out.index("{") :]) if "{" in out else None
+    )  # DeepSpeed's launcher prints a line first
 
 
 def kill(process):

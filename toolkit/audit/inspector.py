@@ -60,9 +60,8 @@ class Inspector:
             prompted = []
         joins = tuple(self._join(layout.text, turn) for turn in prompted)
         shown = layout.turns[-1]
-        if (
-            "boundary_merge" in faults and len(layout.turns) > 1
-        ):  # or the table would blame an opening that fits
+        # The table must not blame an opening that fits.
+        if "boundary_merge" in faults and len(layout.turns) > 1:
             shown = next(
                 turn
                 for turn in reversed(prompted)

@@ -11,7 +11,7 @@ from toolkit.audit.inspector import Inspector
 from toolkit.audit.lengths import Lengths
 from toolkit.audit.loader import predicted_loader, real_loader
 from toolkit.audit.probes import PROBES
-from toolkit.checkpoints import Checkpoint, find_checkpoint
+from toolkit.checkpoints import find_checkpoint
 from toolkit.errors import InputError
 from toolkit.templates.chat_format import ChatFormat
 from toolkit.templates.conversation import DEFAULT_OPENING
@@ -73,7 +73,7 @@ def open_subject(
         from toolkit.audit.embeddings import untrained_tokens
 
         untrained = untrained_tokens(checkpoint, evaluation, _chat_text(evaluation, training.format))
-    limit = max_length or _context_length(checkpoint)
+    limit = max_length or checkpoint.context_length()
     lengths = Lengths(evaluation, limit, is_context=not max_length) if limit else None
     owner = tokenizer_owner(other or checkpoint)
     return Subject(
@@ -82,14 +82,6 @@ def open_subject(
         real_loader(owner) if check_loader else predicted_loader(owner, evaluation),
         check_weights,
     )
-
-
-def _context_length(checkpoint: Checkpoint) -> int | None:
-    """None unless the config gives a usable number. Models without a limit write -1 or null."""
-    config = checkpoint.base().read_json("config.json")
-    nested = config.get("text_config")
-    length = (nested if isinstance(nested, dict) else config).get("max_position_embeddings")
-    return int(length) if isinstance(length, int | float) and 1 <= length < 2**63 else None
 
 
 def _training_format(evaluation: ChatFormat, template: TemplateLike | None) -> ChatFormat:

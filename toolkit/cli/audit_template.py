@@ -128,6 +128,8 @@ def command(
         o.refuse_unused({"--repair": repair}, "--write-template FILE")
     if len(names) > 1 and (write_template or show is not None):
         raise InputError("--write-template, --show", "are for one model", "Name only that one.")
+    if write_template and show is not None:
+        raise InputError("--write-template", "weighs its repair on all rows", "Leave out --show.")
     mix = open_mix(data, source_field=source_field, subset=subset, split=split) if data else None
     if write_template:
         check_names_a_file(write_template)

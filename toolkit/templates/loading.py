@@ -107,8 +107,7 @@ def _configured_stops(checkpoint: Checkpoint) -> frozenset[int]:
     base = checkpoint.base()
     config = base.read_json("config.json")
     generation = [owner.read_json("generation_config.json") for owner in (checkpoint, base)]
-    nested = config.get("text_config")
-    for settings in (*generation, config, nested if isinstance(nested, dict) else {}):
+    for settings in (*generation, config, base.model_config()):
         if (found := settings.get("eos_token_id")) not in (None, []):
             stops = found if isinstance(found, list) else [found]
             if not all(type(stop) is int and 0 <= stop < 2**32 for stop in stops):

@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,10 @@ def prepare_process(launch: Launch, *, on_cpu: bool) -> None:
     if on_cpu:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
     import deepspeed
+
+    warnings.filterwarnings(
+        "ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning
+    )  # at every pass
 
     if on_cpu:  # an optional extension that takes minutes to compile
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False

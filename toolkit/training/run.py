@@ -26,6 +26,7 @@ from toolkit.training.adapter import check_output_dir
 from toolkit.training.arms import Placebo
 from toolkit.training.batching import schedule
 from toolkit.training.launch import prepare_process, read_launch
+from toolkit.training.loss_head import replace_loss_head
 from toolkit.training.memory import sizes_of
 from toolkit.training.plan import Counts, Plan, plan_run
 from toolkit.training.recipe import Recipe
@@ -131,6 +132,10 @@ def _build_trainer(plan: Plan, config: SFTConfig) -> Trainer:
     except _SETTING_ERRORS as error:
         raise _bad_setting(error) from None
     trainer.plan = plan
+    if (
+        config.use_cpu and plan.launch.engine == "single"
+    ):  # CPU ranks are a trial of a GPU launch, so keep TRL's
+        replace_loss_head(trainer.model.get_base_model())
     trainer.remove_callback(PrinterCallback)
     if recipe.checkpointing is None:
         room = sizes_of(trainer.model, recipe.model.dtype).tokens_without_checkpointing(
