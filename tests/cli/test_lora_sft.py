@@ -109,16 +109,17 @@ def test_a_steered_run_that_is_killed_resumes_to_the_result_of_one_unbroken_proc
     kill(process)
     result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
     assert result["resumed_from"]
+    assert not list(settings["output_dir"].glob(".*"))
     assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
     assert same_weights(settings["output_dir"], expected, 1e-4)
 
 
 def test_two_nodes_meet_in_bfloat16_under_the_shipped_config(settings, tiny_models, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    settings |= {"model_name_or_path": tiny_models("olmo3"), "dtype": "bfloat16", "world_size": 2}
+    settings |= {"model_name_or_path": tiny_models("olmo3"), "dtype": "bfloat16"}
     launcher = ["--config_file", CONFIGS / "multi_node.yaml", "--num_processes", 2]
     launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
-    nodes = [start([*launcher, "--machine_rank", rank], settings) for rank in (0, 1)]
+    nodes = [start([*launcher, "--machine_rank", rank], settings | {"world_size": 2}) for rank in (0, 1)]
     try:
         result, silent = map(finish, nodes)
     finally:

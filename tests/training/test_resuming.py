@@ -109,3 +109,10 @@ def test_by_default_it_saves_by_the_clock_and_tidies_up(run, tmp_path, monkeypat
         run()
     assert run().resumed_from.name == "checkpoint-2"
     assert not list((tmp_path / "out").glob("checkpoint*"))
+
+
+def test_another_trainers_checkpoint_is_left_alone(run, tmp_path):
+    (tmp_path / "out" / "checkpoint-500").mkdir(parents=True)
+    with pytest.raises(InputError, match="is not a checkpoint of this recipe"):
+        run(overwrite=True)
+    assert (tmp_path / "out" / "checkpoint-500").exists()

@@ -32,9 +32,6 @@ def check_output_dir(folder: Path, *, overwrite: bool) -> None:
     # The last checkpoint outlives the final renames, so a kill among those can be told from a stranger.
     elif (found := [path for path in files if path.exists()]) and not any(folder.glob("*/resume.json")):
         raise InputError(folder, f"already holds {found[0].name}", "Choose another --output_dir.")
-    for checkpoint in folder.glob("checkpoint-*"):
-        if any(checkpoint.glob("*.pt")) or any(checkpoint.glob("*.bin")):
-            raise InputError(checkpoint, "is another trainer's checkpoint", "Choose another --output_dir.")
 
 
 def finish_adapter(folder: Path, chat_format: ChatFormat, model: Any) -> dict[str, str]:

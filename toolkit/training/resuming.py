@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import shutil
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from typing import Any
 
 from toolkit.checkpoints import ADAPTER_WEIGHTS
 from toolkit.errors import InputError, check_version
-from toolkit.manifest import file_sha256
+from toolkit.manifest import MANIFEST, file_sha256
 from toolkit.training.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,9 @@ def find_checkpoint_to_resume(plan: Plan) -> Path | None:
     """The latest, or the one that the recipe names. It must be of this very run."""
     folder, named = plan.recipe.output_dir, plan.recipe.trainer.get("resume_from_checkpoint")
     found = [each for each in _checkpoints(folder) if (each / _RECORD).is_file()]
+    # A run removes checkpoints as it goes, so there may be none here but its own and a finished run's.
+    if (strangers := set(_checkpoints(folder)) - set(found)) and not (folder / MANIFEST).exists():
+        raise InputError(min(strangers), "is not a checkpoint of this recipe", "Choose another --output_dir.")
     if named and str(named).lower() not in ("true", "latest"):
         found = [Path(named)] if (Path(named) / _RECORD).is_file() else []
     if named and not found:
@@ -88,7 +92,9 @@ def finish(plan: Plan) -> None:
                 path.unlink(missing_ok=True)
         else:
             _remove(folder)
-    _remove(scratch_folder(plan))
+    for pattern in (".checkpoint*.partial", ".files.*.partial"):  # what killed runs were writing
+        for leftover in plan.recipe.output_dir.glob(pattern):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _identity(plan: Plan) -> dict[str, Any]:
@@ -108,5 +114,7 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def _remove(folder: Path) -> None:
-    (folder / _RECORD).unlink(missing_ok=True)  # first, so that what a kill leaves cannot look whole
+    """It is hidden first, so that what a kill leaves of it cannot be taken for a checkpoint."""
+    if folder.exists():
+        folder = folder.rename(folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
     shutil.rmtree(folder, ignore_errors=True)
