@@ -49,10 +49,10 @@ def prepare_process(launch: Launch, *, on_cpu: bool) -> None:
     """What CPU ranks need before they meet."""
     if on_cpu and os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost"):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
+    if on_cpu:  # accelerate imports an installed DeepSpeed in any run, and it would warn of the missing GPU
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     if launch.zero_stage is None:
         return
-    if on_cpu:
-        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     import deepspeed
 
     warnings.filterwarnings(
