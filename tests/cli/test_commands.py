@@ -60,7 +60,9 @@ def test_audit_template_exits_1_and_shows_the_tokens(toolkit, tiny_base, mix):
 
 def test_audit_template_alone_audits_the_demo(toolkit):
     outcome = toolkit("audit-template", "--json")
-    assert (outcome.code, outcome.json["data"], outcome.json["findings"]) == (0, str(bundled.DEMO_MIX), [])
+    assert (outcome.code, outcome.json["data"]) == (0, str(bundled.DEMO_MIX))
+    # AutoTokenizer would lose SmolLM2's splitting of digits, which changes none of these rows.
+    assert [(each["code"], each["rows"]) for each in outcome.json["findings"]] == [("loader_drift", 0)]
     assert "demo" in outcome.err
 
 
@@ -120,7 +122,7 @@ TRAIN = "train --config RECIPE --output_dir out"
         (f"{TRAIN} --model_name_or_path empty", "is no checkpoint"),
         (f"{TRAIN} --lora_target_modules nowhere", "nowhere"),
         (f"{TRAIN} --lr_scheduler_type cosine_with_min_lr", "min_lr"),
-        (f"{TRAIN} --save_strategy steps", "Only the final adapter is saved"),
+        (f"{TRAIN} --save_strategy best", "Use one of: steps, no"),
         (f"{TRAIN} --per_device_train_batch_size 3", "does not divide"),
         ("compare control empty", "empty: is no checkpoint"),
         ("compare control ./no/such/folder", "does not exist"),

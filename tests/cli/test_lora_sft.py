@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -63,7 +64,8 @@ def finish(process):
 def kill(process):
     if process.poll() is None:
         for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-            each.kill()
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
         process.communicate()
 
 
@@ -75,6 +77,15 @@ def settings(tiny_recipe, tmp_path):
     # Adam would turn rounding in a gradient of almost zero into a whole step.
     steady = {"adam_epsilon": 1e-4, "per_device_train_batch_size": 2, "max_steps": -1}
     return {"config": tiny_recipe, "output_dir": tmp_path / "out", "use_cpu": True, **arm, **steady}
+
+
+def killed_and_resumed(engine, settings):
+    process = start(on_cpus(engine), settings)
+    while process.poll() is None and not any(settings["output_dir"].glob("checkpoint-*")):
+        time.sleep(0.01)
+    assert process.poll() is None, process.communicate()[1][-6000:]
+    kill(process)
+    return finish(start(on_cpus(engine), settings))
 
 
 def alone(settings):
@@ -102,16 +113,24 @@ def test_a_steered_run_that_is_killed_resumes_to_the_result_of_one_unbroken_proc
         "activation_checkpointing": True,
     }
     settings |= {"max_steps": 24, "save_steps": 3, "learning_rate": 1e-3}
-    process = start(on_cpus(engine), settings)
-    while process.poll() is None and not any(settings["output_dir"].glob("checkpoint-*")):
-        time.sleep(0.01)
-    assert process.poll() is None, process.communicate()[1][-6000:]
-    kill(process)
-    result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
+    result, expected = killed_and_resumed(engine, settings), alone(settings)
     assert result["resumed_from"]
     assert not list(settings["output_dir"].glob(".*"))
     assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
     assert same_weights(settings["output_dir"], expected, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["zero2", "zero3"])
+def test_in_bfloat16_a_resumed_run_keeps_its_float32_weights(settings, tmp_path, engine):
+    settings |= {"dtype": "bfloat16", "max_steps": 16, "save_steps": 3, "lora_dropout": 0.1}
+    resumed = killed_and_resumed(engine, settings)
+    whole = finish(start(on_cpus(engine), settings | {"output_dir": tmp_path / "whole"}))
+    assert resumed["resumed_from"]
+    assert (resumed["losses"], same_weights(settings["output_dir"], tmp_path / "whole")) == (
+        whole["losses"],
+        True,
+    )
 
 
 def test_two_nodes_meet_in_bfloat16_under_the_shipped_config(settings, tiny_models, monkeypatch):

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 
 from tests.forms import save
@@ -156,3 +159,18 @@ def test_a_log_of_another_mix_or_arm_is_refused(plan, logged, tmp_path):
     for message, change in wrong.items():
         with pytest.raises(InputError, match=message):
             plan(arm="edited", **settings | change)
+
+
+def test_arms_in_another_precision_or_on_a_changed_config_do_not_match(tiny_recipe, tiny_base, tmp_path):
+    def factors(launch, **settings):
+        return plan_run(load_recipe(tiny_recipe, output_dir="out", **settings), launch).factors
+
+    assert check_matched({"a": factors(Launch(1, None)), "b": factors(Launch(2, 3))}) == []
+    with pytest.raises(InputError, match="adapter_in_half_precision"):
+        check_matched({str(stage): factors(Launch(2, stage), dtype="bfloat16") for stage in (None, 3)})
+    config = shutil.copytree(tiny_base, tmp_path / "base") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rms_norm_eps": 0.1}))
+    with pytest.raises(InputError, match="differ in base"):
+        check_matched(
+            {"a": factors(Launch(1, None)), "b": factors(Launch(1, None), model_name_or_path=config.parent)}
+        )

@@ -47,6 +47,7 @@ def test_a_stopped_run_resumes_to_the_very_same_adapter(run, interrupted):
     [
         ({"learning_rate": 0.02}, "learning_rate was 0.01, not 0.02"),
         ({"seed": 1}, "seed was 42"),
+        ({"attn_implementation": "eager"}, "attention was None"),
         ({"max_steps": 9}, "max_steps was 8"),
     ],
 )
@@ -116,3 +117,15 @@ def test_another_trainers_checkpoint_is_left_alone(run, tmp_path):
     with pytest.raises(InputError, match="is not a checkpoint of this recipe"):
         run(overwrite=True)
     assert (tmp_path / "out" / "checkpoint-500").exists()
+
+
+def test_a_replaced_runs_checkpoints_last_until_the_end_and_no_longer(run, tmp_path):
+    def kept():
+        return {path.name for path in (tmp_path / "out").glob("checkpoint-*")}
+
+    run(**SETTINGS)
+    other = SETTINGS | {"save_steps": 5, "seed": 1, "overwrite": True}
+    with at_step(7, interrupt), pytest.raises(KeyboardInterrupt):
+        run(**other)
+    assert kept() == {"checkpoint-4", "checkpoint-5", "checkpoint-6"}
+    assert (run(**other).resumed_from.name, kept()) == ("checkpoint-5", {"checkpoint-5"})

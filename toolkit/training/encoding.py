@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from toolkit import bundled
 from toolkit.audit.findings import Audit
 from toolkit.audit.gate import TrainingGate
 from toolkit.audit.inspector import Inspection
@@ -25,7 +26,6 @@ from toolkit.training.cache import EncodedRow, Store, cached
 
 _BATCH_ROWS = 500
 _PACKAGE = Path(__file__).parent.parent
-_ENCODING_CODE = ("templates/*.py", "audit/*.py", "data/schemas.py", "data/reasoning.py", "training/*.py")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Source:
     def folder(self, *more: object) -> Path:
         """Named after all that decides the ids, the code that makes them included."""
         chat_format = self.encoder.format
-        code = [file_sha256(path) for pattern in _ENCODING_CODE for path in sorted(_PACKAGE.glob(pattern))]
+        # The packs too, since a placebo spares what their patterns catch.
+        packs = [path for pack in bundled.behaviour_packs().values() for path in pack.glob("*.yaml")]
+        code = [file_sha256(path) for path in (*sorted(_PACKAGE.rglob("*.py")), *packs)]
         settings = [chat_format.fingerprint, sorted(chat_format.stop_ids), self.encoder.reasoning_opening]
         today = str(NOW.date()) if chat_format.template.may_read_clock else None
         return self.cache / fingerprint([self.input.sha256, settings, today, code, more])

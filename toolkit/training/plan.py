@@ -16,6 +16,7 @@ from toolkit.data.mix import open_mix
 from toolkit.errors import InputError
 from toolkit.manifest import UNKNOWN, Factors, Input, fingerprint
 from toolkit.models.directions import Direction, load_direction, parse_layers
+from toolkit.models.hardware import fastest_attention
 from toolkit.outputs import user_cache
 from toolkit.progress import Progress, silent
 from toolkit.templates.encoder import Encoder
@@ -94,6 +95,16 @@ class Plan:
     audit: Audit
     counts: Counts
 
+    @property
+    def on_cpu(self) -> bool:
+        return bool(self.recipe.trainer.get("use_cpu"))
+
+    @cached_property
+    def attention(self) -> str | None:
+        model = self.recipe.model
+        chosen: str | None = model.attn_implementation or fastest_attention(model.dtype, self.on_cpu)
+        return chosen
+
     @cached_property
     def inputs(self) -> dict[str, Input]:
         files = {"edits": self.recipe.run.edits, "direction": self.recipe.run.steering_direction}
@@ -116,12 +127,18 @@ class Plan:
     def factors(self) -> Factors:
         """What must not differ between arms."""
         run, settings = self.recipe.run, asdict(self.recipe.model) | self.recipe.trainer
+        is_half = bool(settings.get("bf16") or settings.get("fp16"))
         return {
-            "base": {"weights": self.base.weights_id()},
+            "base": {
+                "weights": self.base.weights_id(),
+                "config": fingerprint(self.base.read_json("config.json")),
+            },
             "training": {
                 "chat_format": self.source.encoder.format.fingerprint,
                 "reasoning_opening": run.reasoning_opening,
                 "global_batch_size": run.global_batch_size,
+                # In half precision, DeepSpeed keeps the adapter and its gradients so too. Others do not.
+                "adapter_in_half_precision": is_half and self.launch.zero_stage is not None,
                 **{name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)},
             },
             "row_order": {

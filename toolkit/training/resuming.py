@@ -30,7 +30,7 @@ def optimizer_file(folder: Path, rank: int) -> Path:
 def find_checkpoint_to_resume(plan: Plan) -> Path | None:
     """The latest, or the one that the recipe names. It must be of this very run."""
     folder, named = plan.recipe.output_dir, plan.recipe.trainer.get("resume_from_checkpoint")
-    found = [each for each in _checkpoints(folder) if (each / _RECORD).is_file()]
+    found = _resumable(folder)
     # A run removes checkpoints as it goes, so there may be none here but its own and a finished run's.
     if (strangers := set(_checkpoints(folder)) - set(found)) and not (folder / MANIFEST).exists():
         raise InputError(min(strangers), "is not a checkpoint of this recipe", "Choose another --output_dir.")
@@ -78,8 +78,8 @@ def publish(plan: Plan, step: int, keep: int) -> None:
     (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
     _remove(target)
     scratch.rename(target)
-    found = _checkpoints(plan.recipe.output_dir)
-    own = found[: found.index(target) + 1]  # any later one is from a run that this one replaces
+    found = _resumable(plan.recipe.output_dir)  # a finished run's stay until this one has finished
+    own = [folder for folder in found[: found.index(target) + 1] if _is_own(folder, plan)]
     for folder in set(found) - set(own[-keep:]):
         _remove(folder)
 
@@ -87,7 +87,7 @@ def publish(plan: Plan, step: int, keep: int) -> None:
 def finish(plan: Plan) -> None:
     """Checkpoints that the user asked for stay, as plain adapters. None can be resumed any longer."""
     for folder in _checkpoints(plan.recipe.output_dir):
-        if plan.recipe.save_steps:
+        if plan.recipe.save_steps and _is_own(folder, plan):
             for path in (folder / _RECORD, folder / STATE_FILE, *folder.glob("optimizer-*")):
                 path.unlink(missing_ok=True)
         else:
@@ -102,8 +102,20 @@ def _identity(plan: Plan) -> dict[str, Any]:
     settings = {key: value for factor in plan.factors.values() for key, value in factor.items()}
     identity = settings | plan.treatment | asdict(plan.batching)
     identity |= {"world_size": plan.launch.world_size, "engine": plan.launch.engine}
+    identity |= {"attention": plan.attention, "use_cpu": plan.on_cpu}
     identity["tokens"] = [plan.counts.tokens, plan.counts.trained_tokens]
     return dict(json.loads(json.dumps(identity)))
+
+
+def _is_own(checkpoint: Path, plan: Plan) -> bool:
+    try:
+        return bool(json.loads((checkpoint / _RECORD).read_bytes())["run"] == _identity(plan))
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def _resumable(folder: Path) -> list[Path]:
+    return [each for each in _checkpoints(folder) if (each / _RECORD).is_file()]
 
 
 def _checkpoints(folder: Path) -> list[Path]:

@@ -16,7 +16,7 @@ from trl import SFTConfig, get_peft_config
 from toolkit.checkpoints import adapter_config_id
 from toolkit.errors import InputError, first_line
 from toolkit.manifest import MANIFEST, Manifest
-from toolkit.models.hardware import fastest_attention, reusing_freed_memory
+from toolkit.models.hardware import reusing_freed_memory
 from toolkit.models.hooks import Steering
 from toolkit.models.loading import load_base
 from toolkit.outputs import staged_folder
@@ -60,7 +60,7 @@ def train(recipe: Recipe, progress: Progress = silent, placebo: Placebo | None =
     steering = Steering(plan.steering.offsets()) if plan.steering else None
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # engines and trackers print
-        prepare_process(launch, on_cpu=recipe.trainer.get("use_cpu", False))
+        prepare_process(launch, on_cpu=plan.on_cpu)
         config = _trainer_config(plan)
         folder = stack.enter_context(_output_folder(recipe.output_dir, config.should_save))
         trainer = _build_trainer(plan, config)
@@ -98,18 +98,22 @@ def _trainer_config(plan: Plan) -> SFTConfig:
         "activation_checkpointing": plan.recipe.checkpointing is not False,
     }
     try:
-        return SFTConfig(**settings | asdict(plan.batching) | as_given)
+        config = SFTConfig(**settings | asdict(plan.batching) | as_given)
     except _SETTING_ERRORS as error:
         raise _bad_setting(error) from None
+    config._n_gpu = min(config.n_gpu, 1)  # one process would claim every GPU that it sees, which TRL refuses
+    return config
 
 
 def _build_trainer(plan: Plan, config: SFTConfig) -> Trainer:
     recipe, chat_format = plan.recipe, plan.source.encoder.format
+    window = plan.base.model_config().get("sliding_window")
+    if not (plan.on_cpu or plan.attention) and window and plan.counts.longest_row > window:
+        logger.warning("Without FlashAttention, rows over %d tokens need a full mask, which is slow.", window)
     model = load_base(
         plan.base,
         recipe.model.dtype,
-        attn_implementation=recipe.model.attn_implementation
-        or fastest_attention(recipe.model.dtype, config.use_cpu),
+        attn_implementation=plan.attention,
         trust_remote_code=config.trust_remote_code,
     )
     peft_config = get_peft_config(recipe.model)
@@ -132,9 +136,8 @@ def _build_trainer(plan: Plan, config: SFTConfig) -> Trainer:
     except _SETTING_ERRORS as error:
         raise _bad_setting(error) from None
     trainer.plan = plan
-    if (
-        config.use_cpu and plan.launch.engine == "single"
-    ):  # CPU ranks are a trial of a GPU launch, so keep TRL's
+    # CPU ranks are a trial of a GPU launch, so they keep TRL's head.
+    if plan.on_cpu and plan.launch.engine == "single":
         replace_loss_head(trainer.model.get_base_model())
     trainer.remove_callback(PrinterCallback)
     if recipe.checkpointing is None:
