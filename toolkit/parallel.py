@@ -55,6 +55,10 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
+def batched(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return iter(lambda: list(islice(items, size)), [])
+
+
 def _finished(running: Any) -> Any:
     task, future = running.popleft()
     return task, future.result()

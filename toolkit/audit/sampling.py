@@ -4,12 +4,11 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 
 from toolkit.audit.inspector import Inspection, Inspector
 from toolkit.data.reservoir import Reservoir
 from toolkit.data.rows import Row
-from toolkit.parallel import ordered_map
+from toolkit.parallel import batched, ordered_map
 from toolkit.templates.conversation import has_reply
 
 DEFAULT_ROWS = 10_000
@@ -39,8 +38,7 @@ def inspect_rows(
 ) -> list[Inspected]:
     """A row is inspected as it enters the sample, so that only the result is held and not the row."""
     sample = _Sample(size, seed)
-    entering = sample.draw(rows)
-    batches = iter(lambda: list(islice(entering, _BATCH_ROWS)), [])
+    batches = batched(sample.draw(rows), _BATCH_ROWS)
     for batch, seen in ordered_map(partial(_inspect, inspectors), batches, workers):
         for (_, slot), inspections in zip(batch, seen, strict=True):
             slot += inspections

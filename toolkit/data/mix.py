@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
 
-from toolkit.data.shards import HUB_PREFIX, STDIN, Shard, is_data_file, on_disk, split_name
+from toolkit.data.shards import HUB_PREFIX, STDIN, Shard, is_data_file, manifest_beside, on_disk, split_name
 from toolkit.errors import InputError
 from toolkit.manifest import read_manifest_file
 
@@ -213,7 +213,7 @@ def _check_no_copies(shards: list[Shard]) -> None:
 
 def _origins(path: Path) -> list[Path]:
     """The files from which the toolkit made this one, such as a sample, if a manifest beside it says so."""
-    manifest = read_manifest_file(path.with_name(f"{split_name(path.name)[0]}.manifest.json"))
+    manifest = read_manifest_file(manifest_beside(path))
     if manifest is None or path.name not in manifest.outputs:
         return []
     return [Path(each.path) for each in manifest.inputs.values()]

@@ -13,7 +13,7 @@ from toolkit.data.provenance import check_manifest_is_free, inputs_of
 from toolkit.data.reading import Block, Reader
 from toolkit.data.reservoir import Reservoir
 from toolkit.data.rows import Row
-from toolkit.data.shards import COMPRESSION_SUFFIXES, Form, split_name, writing_content
+from toolkit.data.shards import COMPRESSION_SUFFIXES, Form, manifest_beside, writing_content
 from toolkit.data.writing import check_format
 from toolkit.errors import InputError
 from toolkit.manifest import Manifest, file_sha256
@@ -52,7 +52,7 @@ def sample_mix(
     mix = open_mix(mix)
     check_names_a_file(output)
     output = Path(output)
-    manifest = output.with_name(f"{split_name(output.name)[0]}.manifest.json")
+    manifest = manifest_beside(output)
     check_outputs([output, manifest], inputs=mix.files)
     check_manifest_is_free(manifest, "sample", [output])
 

@@ -230,3 +230,8 @@ class _Reader(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size], self._rest = self._rest[:size], self._rest[size:]
         return size
+
+
+def manifest_beside(path: Path) -> Path:
+    """Where the manifest of a single file is: for `x.jsonl.gz`, `x.manifest.json`."""
+    return path.with_name(f"{split_name(path.name)[0]}.manifest.json")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 
 from toolkit.data.reading import Reader
 from toolkit.data.rows import Row
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import CLEAN, Detection, scan_rows
 from toolkit.detection.survey import Survey
+from toolkit.parallel import batched
 
 Found = tuple[Row, Detection]
 
@@ -37,7 +37,7 @@ def count_rows(reader: Reader, workers: int | None = None) -> Survey:
 
 def _scan_block(behaviour: Behaviour | None, rows: Iterator[Row]) -> tuple[Survey, list[Found]]:
     survey, flagged = Survey(), []
-    while batch := list(islice(rows, _BATCH_ROWS)):
+    for batch in batched(rows, _BATCH_ROWS):
         for row in batch:
             survey.count(row)
         for row, detection in zip(batch, scan_rows(batch, behaviour) if behaviour else (), strict=False):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
 from toolkit.data.provenance import check_manifest_is_free, inputs_of
 from toolkit.data.rows import Row
-from toolkit.data.shards import split_name
+from toolkit.data.shards import manifest_beside
 from toolkit.data.writing import check_plain_name
 from toolkit.detection.behaviour import BehaviourLike, load_behaviour
 from toolkit.detection.detector import open_detector
@@ -82,7 +82,7 @@ def hits_paths(mix: Mix, output: str | Path) -> list[Path]:
     check_names_a_file(output)
     hits = Path(output)
     check_outputs([hits], inputs=mix.files)  # first, since a folder such as "." has no name to build on
-    manifest = hits.with_name(f"{split_name(hits.name)[0]}.manifest.json")
+    manifest = manifest_beside(hits)
     check_outputs([manifest], inputs=mix.files)
     check_plain_name(hits)
     check_replaceable(hits, "a file of hits", b'{"row": ')

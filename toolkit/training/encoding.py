@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from toolkit.data.provenance import input_of
 from toolkit.data.reading import Reader
 from toolkit.data.rows import Row
 from toolkit.manifest import Input, file_sha256, fingerprint
-from toolkit.parallel import ordered_map
+from toolkit.parallel import batched, ordered_map
 from toolkit.progress import Progress, silent
 from toolkit.templates.encoder import IGNORE, Encoder
 from toolkit.templates.jinja import NOW
@@ -66,8 +65,7 @@ def encode_mix(source: Source, model: str) -> tuple[Store, Audit]:
         ]
 
     def encoded() -> Iterator[EncodedRow]:
-        rows = source.rows("Encoding")
-        for _, results in ordered_map(work, iter(lambda: list(islice(rows, _BATCH_ROWS)), [])):
+        for _, results in ordered_map(work, batched(source.rows("Encoding"), _BATCH_ROWS)):
             for row, inspection in results:
                 gate.add(inspection)
                 yield row

@@ -59,6 +59,7 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
 
     def run(self, resumed: Path | None) -> None:
         self._resumed = resumed
+        self._tokens_so_far = self.plan.rows.column("length")[self.plan.order].cumsum()  # without padding
         if resumed:  # before an engine shards the adapter
             set_peft_model_state_dict(self.model, load_file(resumed / ADAPTER_WEIGHTS))
         self.train(resume_from_checkpoint=resumed and str(resumed))
@@ -75,10 +76,8 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         return super().compute_loss(model, inputs, **options)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        done = self.plan.order[: self.state.global_step * self.plan.recipe.run.global_batch_size]
-        self._metrics["train"]["num_tokens"] = [
-            int(self.plan.rows.column("length")[done].sum())
-        ]  # no padding
+        rows = min(self.state.global_step * self.plan.recipe.run.global_batch_size, len(self.plan.order))
+        self._metrics["train"]["num_tokens"] = [int(self._tokens_so_far[rows - 1])]
         super().log(logs, start_time)
 
     def save_adapter(self, folder: Path) -> dict[str, str]:
