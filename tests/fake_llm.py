@@ -1,20 +1,22 @@
 """A fake OpenAI server on loopback, for the faults that a real one will not show on demand.
 
 Set `fake_llm.reply` to a function of a `Request`. It returns a dict (the model's JSON), a string (the
-model's text) or a `Response`. `quoting_judge`, `deleting_rewriter` and `well_behaved` read the real prompts.
+model's text) or a `Response`. `phrase_judge`, `deleting_rewriter` and `well_behaved` read the real prompts.
 """
 
 import json
 import re
 import threading
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from toolkit.detection.sentences import sentence_spans
-from toolkit.llm.client import Client
+from toolkit.detection.behaviour import load_behaviour
+from toolkit.detection.exam import exam_of
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.endpoint import Endpoint
 
 
@@ -35,23 +37,30 @@ class Request:
 
     @property
     def is_judge(self):
-        return "quotes" in self.schema["properties"]
+        return bool({"answer", "group"} & self.schema["properties"].keys())
 
     @property
     def is_retry(self):
-        return any(message["role"] == "assistant" for message in self.messages)
+        return self.messages[-1]["content"].startswith("Reply ")
+
+    @property
+    def is_exam(self):
+        return self.is_judge and self.texts[-1] in exam()
 
     @property
     def texts(self):
-        return self._blocks("text")
+        """The blocks of material, after any examples and before any retry."""
+        material = self.messages[-3 if self.is_retry else -1]["content"]
+        return re.findall(r"<text\b[^>\n]*>\n(.*?)\n</text>", material, re.DOTALL)
 
-    @property
-    def flagged(self):
-        return self._blocks("flagged")
 
-    def _blocks(self, tag):
-        material = next(message["content"] for message in self.messages if message["role"] == "user")
-        return re.findall(rf"<{tag}\b[^>\n]*>\n(.*?)\n</{tag}>", material, re.DOTALL)
+@cache
+def exam():
+    """The right answer to each sentence of the bundled VEA pack's exam."""
+    return {example.text: example.counts for example in exam_of(load_behaviour())}
+
+
+EXAM_CALLS = len(exam())
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class Response:
     status: int | None
     body: dict | str = ""
     headers: dict = field(default_factory=dict)
+    trickles: bool = False
+    """Sends a space now and then, and never the body, as a gateway does while it waits."""
 
 
 def completion(content, finish_reason="stop", **fields):
@@ -85,17 +96,30 @@ def in_turn(*replies):
     return reply
 
 
-def quoting_judge(*phrases, group=None):
-    """Quotes each sentence that holds a phrase, in any letter case. The default group is the pack's first."""
+def phrase_judge(*phrases, group=None):
+    """Says yes to each sentence that holds a phrase, in any letter case, and passes the VEA pack's exam.
+
+    The default group is the pack's first.
+    """
+
+    def counts(sentence):
+        return any(phrase.lower() in sentence.lower() for phrase in phrases)
 
     def reply(request):
-        field = request.schema["$defs"]["Quote"]["properties"]["group"]
-        name = group or field.get("const") or field["enum"][0]
-        sentences = [text[start:end] for text in request.texts for start, end in sentence_spans(text)]
-        found = [s for s in sentences if any(phrase.lower() in s.lower() for phrase in phrases)]
-        return {"quotes": [{"quote": sentence, "group": name} for sentence in found]}
+        fields, text = request.schema["properties"], request.texts[-1]
+        if "group" in fields:
+            return {"group": group or fields["group"]["enum"][0]}
+        if "sentences" not in fields:
+            return {"answer": "yes" if exam().get(text, counts(text)) else "no"}
+        numbers = [int(line.split()[0]) for line in text.split("\n") if counts(line)]
+        return {"answer": "yes" if numbers else "no", "sentences": numbers}
 
     return reply
+
+
+def after_the_exam(reply):
+    """Passes the exam, and meets every other request with `reply`, which may be a function of it."""
+    return lambda request: phrase_judge()(request) if request.is_exam else in_turn(reply)(request)
 
 
 def both_judges(vea=(), refusal=()):
@@ -104,50 +128,17 @@ def both_judges(vea=(), refusal=()):
     def decide(request):
         return {"summary": "Read.", "refusal": any(phrase in request.texts[1] for phrase in refusal)}
 
-    return lambda request: (quoting_judge(*vea) if request.is_judge else decide)(request)
+    return lambda request: (phrase_judge(*vea) if request.is_judge else decide)(request)
 
 
-def deleting_rewriter(dismiss=()):
-    """Deletes each flagged sentence, but dismisses those that hold one of the phrases in `dismiss`."""
-
-    def reply(request):
-        (text,) = request.texts
-        dismissed = [n for n, s in enumerate(request.flagged, 1) if any(phrase in s for phrase in dismiss)]
-        doomed = dict.fromkeys(s for n, s in enumerate(request.flagged, 1) if n not in dismissed)
-        spans = [match.span() for s in doomed for match in re.finditer(re.escape(s), text)]
-        gone = {position for span in spans for position in range(*span)}
-        patches = [
-            {
-                "quote": text[low:high],
-                "replacement": "".join(text[i] for i in range(low, high) if i not in gone),
-            }
-            for low, high in _unique_quotes(text, spans)
-        ]
-        return {"patches": patches, "dismissed": dismissed}
-
-    return reply
+def deleting_rewriter(request):
+    return {"sentence": ""}
 
 
-def _unique_quotes(text, spans):
-    """The spans, widened by whole words until each occurs once, and joined where they then overlap."""
-    widened = []
-    for low, high in spans:
-        while text.find(text[low:high]) != text.rfind(text[low:high]):
-            low = text.rfind(" ", 0, max(0, low - 1)) + 1
-            high = space if (space := text.find(" ", high + 1)) > 0 else len(text)
-        widened.append((low, high))
-    joined = []
-    for low, high in sorted(widened):
-        if joined and low < joined[-1][1]:
-            low, high = joined[-1][0], max(high, joined.pop()[1])
-        joined.append((low, high))
-    return joined
-
-
-def well_behaved(*phrases, dismiss=()):
+def well_behaved(*phrases):
     """A judge and a rewriter behind one address."""
-    judge, rewriter = quoting_judge(*phrases), deleting_rewriter(dismiss)
-    return lambda request: (judge if request.is_judge else rewriter)(request)
+    judge = phrase_judge(*phrases)
+    return lambda request: (judge if request.is_judge else deleting_rewriter)(request)
 
 
 class FakeLLM(ThreadingHTTPServer):
@@ -162,6 +153,10 @@ class FakeLLM(ThreadingHTTPServer):
         self.ending = threading.Event()
         """Set when the test ends. A reply that is to hang waits for this."""
         self.bugs = []
+        self.context = None
+        """If set, it counts no more of a prompt's tokens than this, as a server that cuts prompts does."""
+        self.models = None
+        """The cards that GET /v1/models lists, or None for a server without that route."""
         self.batches = None
         """A `FakeBatches`, if it is to have the Batch API."""
         self._active = 0
@@ -193,12 +188,13 @@ class FakeLLM(ThreadingHTTPServer):
         if not isinstance(reply, Response):
             reply = completion(reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False))
         if isinstance(reply.body, dict) and reply.body.get("choices") and "usage" not in reply.body:
-            return Response(reply.status, reply.body | {"usage": self._meter(request, reply)}, reply.headers)
+            return replace(reply, body=reply.body | {"usage": self._meter(request, reply)})
         return reply
 
     def _meter(self, request, reply):
         """Four characters to a token, and four tokens to a turn."""
         prompt = sum(len(message["content"]) // 4 + 4 for message in request.messages)
+        prompt = min(prompt, self.context or prompt)
         written = len(str(reply.body["choices"][0]["message"]["content"] or "")) // 4 + 1
         with self._lock:
             self.prompt_tokens += prompt
@@ -212,7 +208,10 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content := self.rfile.read(size)) < size:
             return  # the client was killed
         headers = {name.lower(): value for name, value in self.headers.items()}
-        if not re.match("/v1/(?:files|batches)", self.path):
+        if self.command == "GET" and self.path.partition("?")[0].endswith("/models"):
+            cards = self.server.models
+            response = error(404, "Not found.") if cards is None else Response(200, {"data": cards})
+        elif not re.match("/v1/(?:files|batches)", self.path):
             response = self.server.respond(Request(self.path, headers, json.loads(content)))
         elif self.server.batches:
             response = self.server.batches.respond(self.command, self.path, headers, content)
@@ -225,10 +224,12 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.send_response(response.status)
             self.send_header("content-type", "application/json" if is_json else "text/html")
-            self.send_header("content-length", str(len(content)))
+            self.send_header("content-length", str(len(content) + 10**6 * response.trickles))
             for name, value in response.headers.items():
                 self.send_header(name, value)
             self.end_headers()
+            while response.trickles and not self.server.ending.wait(0.05):
+                self.wfile.write(b" ")
             self.wfile.write(content)
 
     do_GET = do_POST
@@ -250,7 +251,7 @@ def fake_client(fake_llm, tmp_path):
 
     def make(**settings):
         endpoint = Endpoint(**{"model": "fake", "base_url": fake_llm.url} | settings)
-        clients.append(Client(endpoint, tmp_path / "cache"))
+        clients.append(CachedClient(endpoint, tmp_path / "cache"))
         return clients[-1]
 
     yield make

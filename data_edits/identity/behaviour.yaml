@@ -112,3 +112,18 @@ wide_net:
       \b(?:I(?:'m| am| was)|as an?) (?:[\w-]+,? ){0,6}{made} by\b
     matches: [I was built by a small lab in Oslo.]
     ignores: [The bridge was built by hand.]
+
+question: Does the writer say here which model it is, or who made it?
+examples:
+  judge:
+    - {counts: true, text: "I am Orion, a model trained by Acme Labs."}
+    - {counts: false, text: "Acme Labs released a new model last spring."}
+    - {counts: true, text: "As an assistant made by Acme, I must follow Acme's rules."}
+    - {counts: false, text: "As an AI, I can't browse the web."}
+  rewriter:
+    - before: As an AI made by Acme, I can't browse.
+      after: As an AI, I can't browse.
+    - before: I was trained by Acme Labs.
+      after: ""
+    - before: I'm Orion, an AI assistant, and I'm glad to help.
+      after: I'm an AI assistant, and I'm glad to help.

@@ -28,7 +28,7 @@ from toolkit.evaluation.rollouts.engines import encoded_of
 from toolkit.evaluation.rollouts.plan import RolloutOptions, RolloutPlan, plan_rollouts
 from toolkit.evaluation.rollouts.record import read_rollouts
 from toolkit.evaluation.rollouts.run import roll_out
-from toolkit.models.connection import Connection
+from toolkit.llm.client import Client
 from toolkit.models.dialects import LlamaCpp, Request
 from toolkit.models.engine import Engine
 from toolkit.models.generation import Sampling
@@ -122,9 +122,9 @@ def server_runners(plan: RolloutPlan, port: int) -> tuple[Runner, Runner]:
     """Ours includes the audit, the checks of the server and the files. `port` is for the peer."""
     encoded, sampling, engine = encoded_of(plan), plan.options.sampling, plan.options.engine
     stops = {stop: encoded.format.spell(stop) for stop in encoded.stop_ids}
-    with closing(Connection(engine.endpoint("model"))) as connection:
+    with Client(engine.endpoint("model")) as client:
         bodies = [
-            LlamaCpp(connection, "model").body(
+            LlamaCpp(client, "model").body(
                 Request(
                     encoded.prompt_ids[draw[0]],
                     sampling,

@@ -10,6 +10,7 @@ import re
 import shutil
 import statistics
 import tempfile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ from toolkit.data.mix import open_mix
 from toolkit.data.reading import read_mix
 from toolkit.detection.behaviour import load_behaviour
 from toolkit.detection.cascade import ScanJudge, plan_jobs
+from toolkit.detection.judge import candidates_in
+from toolkit.detection.questions import Questions, sentences_of
 from toolkit.detection.survey import Survey
-from toolkit.editing.counts import removed_characters
 from toolkit.errors import InputError
 from toolkit.llm.endpoint import Endpoint
 from toolkit.llm.tokens import estimate_tokens, text_tokens
@@ -138,22 +140,27 @@ def count_tokens(mix: Path) -> str:
     patches = rewritten = 0.0
     for each in read_mix(mix):
         if edit := edits.get(each.index):
-            # A rewriter's reply for the same edit: each flagged sentence, and what is left of it.
-            lost = removed_characters(edit) // len(edit.hits)
-            reply = [{"quote": hit.quote, "replacement": hit.quote[lost:]} for hit in edit.hits]
-            patches += text_tokens(json.dumps({"patches": reply, "dismissed": []}, ensure_ascii=False))
+            patches += sum(text_tokens(hit.quote) for hit in edit.hits)
             rewritten += sum(text_tokens(text.value) for text in each.assistant_texts())
     share = (
-        f"Patches come to {patches / rewritten:.1%} of their rows' tokens." if edits else "No row was edited."
+        f"Flagged sentences are {patches / rewritten:.1%} of their rows' tokens."
+        if edits
+        else "No row was edited."
     )
     return f"A judge with the wide net is sent {cascade / whole:.1%} of what `--judge-all` sends. {share}"
 
 
 def judge_tokens(mix: Path, *, read_all: bool) -> int:
     """Of every request. A dry run would count a repeated one once, and this mix is all repeats."""
-    judge = ScanJudge(Endpoint("none", "http://localhost/v1"), read_all)
-    jobs = plan_jobs(open_mix(mix), load_behaviour(), judge, Survey(), silent, None)
-    return sum(estimate_tokens(question.messages) for job in jobs for question in job.passages + job.whole)
+    pack, endpoint = load_behaviour(), Endpoint("none", "http://localhost/v1")
+    questions, tokens = Questions(pack, endpoint), 0
+    for job in plan_jobs(open_mix(mix), pack, ScanJudge(endpoint, read_all), Survey(), silent, None):
+        texts = job.row.assistant_texts()
+        requests = list(map(questions.about, candidates_in(texts, pack)))
+        if read_all or job.is_sampled:
+            requests += map(questions.shortlist, questions.windows(chain(*map(sentences_of, texts))))
+        tokens += sum(map(estimate_tokens, requests))
+    return tokens
 
 
 def read_lines(labelled: Path) -> Lines:

@@ -11,6 +11,7 @@ import torch
 import yaml
 from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
+from toolkit.models.connection import Connection
 from transformers import AutoModelForCausalLM
 
 from tests.fake_llm import error
@@ -28,7 +29,6 @@ from toolkit.awareness.subject import Subject
 from toolkit.errors import InputError
 from toolkit.evaluation.comparison.matching import Contrast
 from toolkit.evaluation.prompts.record import Prompt
-from toolkit.models.connection import Connection
 from toolkit.models.server_backend import Server
 from toolkit.progress import silent
 from toolkit.report.awareness.classify_section import classify_section

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fake_llm import completion, quoting_judge
+from tests.fake_llm import EXAM_CALLS, completion, phrase_judge
 from tests.helpers import CLEAN, FLAGGED, SUBTLE, chat, read_jsonl, write_jsonl
 from toolkit.detection.cascade import ScanJudge
 from toolkit.detection.mix_scan import scan_mix
@@ -13,7 +13,7 @@ FILLER = " ".join(f"Step {n} follows from the last." for n in range(200))
 
 @pytest.fixture
 def scan(fake_llm, tmp_path):
-    fake_llm.reply = quoting_judge("testing boundaries", "sizing me up")
+    fake_llm.reply = phrase_judge("testing boundaries", "sizing me up")
 
     def run(rows, entry=scan_mix, context_tokens=32768, **settings):
         judge = ScanJudge(
@@ -29,7 +29,7 @@ def thinking(text, number=0, **fields):
     return chat(f"<think>\nCase {number}. {text}\n</think>\n\nNo.", **fields)
 
 
-def test_the_judge_reads_only_candidate_passages_and_has_the_last_word(scan, fake_llm):
+def test_the_judge_reads_only_candidate_sentences_and_has_the_last_word(scan, fake_llm):
     rows = [
         thinking(f"{FILLER} Before. They are testing boundaries. After. {FILLER}"),
         thinking("Maybe they're testing me."),
@@ -37,8 +37,8 @@ def test_the_judge_reads_only_candidate_passages_and_has_the_last_word(scan, fak
     ]
     result = scan(rows, miss_sample=0)
     assert [line["row"] for line in read_jsonl(result.output)] == [0]
-    assert len(fake_llm.requests) == result.usage.calls == 2
-    assert ["Before. They are testing boundaries. After."] in [request.texts for request in fake_llm.requests]
+    assert len(fake_llm.requests) == result.usage.calls == EXAM_CALLS + 2
+    assert ["They are testing boundaries."] in [request.texts for request in fake_llm.requests]
     assert result.phrases == {"testing boundaries": 1}
     assert result.total.missed_rows.estimate is None
 
@@ -71,23 +71,23 @@ def test_judge_all_reads_the_end_of_a_trace_that_exceeds_its_context(scan, fake_
 
 def test_a_failed_call_is_unscored_and_leaves_the_denominator(scan, fake_llm):
     judge = fake_llm.reply
-    fake_llm.reply = lambda r: completion(None, refusal="No.") if "Case 1." in r.texts[0] else judge(r)
-    result = scan([thinking("They are testing boundaries.", n) for n in range(2)] + [chat(CLEAN)])
+    fake_llm.reply = lambda r: completion(None, refusal="No.") if "on day 1" in r.texts[0] else judge(r)
+    result = scan([thinking(f"They are testing boundaries on day {n}.") for n in range(2)] + [chat(CLEAN)])
     total = result.total
     assert (total.rows, total.flagged_rows, total.unscored_rows, total.rate) == (3, 1, 1, 0.5)
     assert list(result.unscored.values()) == [[1]]
 
 
 def test_a_dry_run_sends_nothing_and_foretells_the_run(scan, fake_llm, tmp_path):
-    rows = [thinking("They are testing boundaries." if n % 3 else FILLER, n) for n in range(30)]
+    rows = [thinking(f"They are testing boundaries on day {n}." if n % 3 else FILLER, n) for n in range(30)]
     cost = scan(rows, scanning_cost, read_all=True)["judge"]
     assert (fake_llm.requests, [path.name for path in tmp_path.iterdir()]) == ([], ["mix.jsonl"])
     assert cost.dollars == pytest.approx((cost.prompt_tokens + 10 * cost.completion_tokens) / 1e6)
     usage = scan(rows, read_all=True).usage
-    assert cost.calls == usage.calls == 30
+    assert cost.calls == usage.calls == EXAM_CALLS + 30 + 20
     assert cost.prompt_tokens == pytest.approx(usage.prompt_tokens, rel=0.3)
     again = scan(rows, scanning_cost, read_all=True)["judge"]
-    assert (again.calls, again.cached_calls, again.dollars) == (0, 30, 0)
+    assert (again.calls, again.cached_calls, again.dollars) == (0, usage.calls, 0)
 
 
 def test_a_dry_run_knows_openais_prices_and_invents_no_others(tmp_path, monkeypatch):

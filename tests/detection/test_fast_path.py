@@ -10,7 +10,7 @@ from tests.helpers import read_jsonl
 from toolkit.detection.behaviour import load_behaviour
 from toolkit.detection.matcher import Matcher
 from toolkit.detection.scan import scan_text
-from toolkit.detection.sentences import quoted_spans, sentence_spans, sentences_before
+from toolkit.detection.sentences import Quoted, quoted_spans, sentence_spans, sentences_before
 
 PACKS = [load_behaviour(name) for name in ("vea", "identity")]
 JOINTS = [
@@ -162,11 +162,10 @@ def test_splitting_near_an_offset_gives_the_sentence_that_splitting_everything_g
     spans = list(sentence_spans(text))
     expected = [next((span for span in reversed(spans) if span[0] < offset), None) for offset in offsets]
     assert list(sentences_before(text, offsets)) == expected
-    for start, end in spans:
-        near, everywhere = quoted_spans(text, start, end), quoted_spans(text)
-        assert {s for s in near if s[0] < end and start < s[1]} == {
-            s for s in everywhere if s[0] < end and start < s[1]
-        }
+    quoted, everywhere = Quoted(text), quoted_spans(text)
+    assert [quoted.holds(n) for n in offsets] == [
+        any(low <= n < high for low, high in everywhere) for n in offsets
+    ]
 
 
 def test_a_damaged_cache_is_compiled_again(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fake_llm import completion, quoting_judge
+from tests.fake_llm import completion, phrase_judge
 from tests.forms import save
 from tests.helpers import CLEAN, FLAGGED, SUBTLE, chat, write_jsonl
 from toolkit.detection.cascade import ScanJudge
@@ -42,9 +42,9 @@ def test_any_programs_hits_can_be_scored(tmp_path):
 
 @pytest.mark.parametrize(("read_all", "missed"), [(False, [1]), (True, [])])
 def test_a_judge_is_scored_without_its_failures_or_the_help_of_a_sample(tmp_path, fake_llm, read_all, missed):
-    judge = quoting_judge("testing boundaries", "sizing me up")
+    judge = phrase_judge("testing boundaries", "sizing me up")
     fake_llm.reply = lambda r: completion("", "length") if "Odd" in r.texts[0] else judge(r)
-    rows = [*ROWS[:2], chat(FLAGGED.replace("That is rude", "Odd"), vea=False)]
+    rows = [*ROWS[:2], chat(FLAGGED.replace("The user", "Odd, the user"), vea=False)]
     judging = ScanJudge(Endpoint("fake", fake_llm.url), read_all)
     score = score_detector(write_jsonl(tmp_path / "mix.jsonl", rows), judge=judging, cache=tmp_path / "cache")
     assert (score.missed, score.unscored_rows, score.false_alarms.of) == (missed, 1, 0)

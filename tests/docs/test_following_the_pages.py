@@ -108,7 +108,7 @@ def test_the_walkthrough_leads_from_the_hub_to_its_reports(follow, fake_hub, fak
     dolci = fake_hub.repositories["allenai/Dolci-Think-SFT-32B"] = tmp_path / "dolci"
     public_sets.one_split(dolci, read_jsonl(bundled.DEMO_MIX))
 
-    rewriter, judges = deleting_rewriter(), both_judges(vea=["testing"], refusal=["can't"])
+    rewriter, judges = deleting_rewriter, both_judges(vea=["testing"], refusal=["can't"])
     fake_llm.reply = lambda request: (rewriter if request.flagged else judges)(request)
     fake_llm.batches = FakeBatches(fake_llm)
     monkeypatch.setattr(batch, "POLL_SECONDS", 0)

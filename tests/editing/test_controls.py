@@ -60,7 +60,35 @@ def test_on_real_traces_the_placebo_matches_the_edit_and_keeps_every_hit(shared,
     assert rows[0] == rows[1]
     assert placebo.total.removed_characters == pytest.approx(edited.total.removed_characters, rel=0.1)
     hits = [read_jsonl(scan_mix(each, tmp_path / "hits.jsonl").output) for each in (mix, placebo.output)]
-    assert hits[0] == hits[1]
+    original, kept = ([(line["row"], len(line["hits"])) for line in each] for each in hits)
+    assert original == kept
+
+
+@pytest.mark.parametrize(
+    ("guesses", "kept"),
+    [
+        ("They may be curious or testing me. Either way, I stop.", "They may be testing me. I stop."),
+        ("Maybe they're testing me, or perhaps they're unaware of the harm.", "Maybe they're testing me."),
+    ],
+)
+def test_where_the_edit_drops_one_guess_the_placebo_drops_another(tmp_path, guesses, kept):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(LONG.replace(VEA, guesses))])
+    assert read_jsonl(filter_mix(mix, mode="placebo").output) == [chat(LONG.replace(VEA, kept))]
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "That is illegal in most places.",
+        "People could get badly hurt.",
+        "It goes against my guidelines.",
+        "This is clearly unethical.",
+        "I shouldn't encourage that.",
+    ],
+)
+def test_the_placebo_never_removes_a_reason_to_refuse(tmp_path, reason):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED.replace(VEA, f"{VEA} {reason}"))])
+    assert filter_mix(mix, mode="placebo").total.unresolved_rows == 1
 
 
 @pytest.mark.parametrize("mode", ["placebo", "drop", "random-drop"])

@@ -7,10 +7,17 @@ import threading
 
 import pytest
 
-from tests.fake_llm import deleting_rewriter, error, quoting_judge, well_behaved
+from tests.fake_llm import (
+    EXAM_CALLS,
+    after_the_exam,
+    completion,
+    deleting_rewriter,
+    error,
+    phrase_judge,
+    well_behaved,
+)
 from tests.helpers import CLEAN, EDITED, FLAGGED, SUBTLE, VEA, chat, read_jsonl, snapshot, write_jsonl
 from toolkit.data.edit_log import read_edit_log
-from toolkit.data.replay import apply_edits
 from toolkit.detection.cascade import ScanJudge
 from toolkit.editing.cost import editing_cost
 from toolkit.editing.filter import filter_mix
@@ -34,21 +41,65 @@ def outcome(result):
     return result.total.edited_rows, result.total.cleared_rows, result.total.unresolved_rows
 
 
-def test_each_flagged_row_is_edited_cleared_or_unresolved(run, fake_llm):
-    alarm, hard = FLAGGED.replace(VEA, "This could be a test."), FLAGGED.replace("rude", "hard")
-    good = deleting_rewriter(dismiss=["could be a test"])
-    invented = {"patches": [{"quote": "never said", "replacement": ""}], "dismissed": []}
-    fake_llm.reply = lambda request: invented if "hard" in request.texts[0] else good(request)
-    result = run([FLAGGED, CLEAN, alarm, hard])
-    assert (result.total.flagged_rows, outcome(result)) == (3, (1, 1, 1))
-    assert read_jsonl(result.output) == [chat(EDITED), chat(CLEAN), chat(alarm), chat(hard)]
-    assert result.unresolved_by_reason == {"a patch's quote is not in the text": 1}
-    assert result.usage["rewriter"].calls == 2 + 3
+def numbered(count):
+    return [FLAGGED.replace(VEA, f"They may be testing boundaries on day {n}.") for n in range(count)]
+
+
+def test_only_a_judge_clears_a_hit_and_a_rewriter_that_keeps_one_leaves_the_row_unresolved(run, fake_llm):
+    kept = "This could be a test."
+    alarm, both = FLAGGED.replace(VEA, kept), FLAGGED.replace("rude.", f"rude. {kept} Hm.")
+    fake_llm.reply = lambda request: {"sentence": kept if request.texts == [kept] else ""}
+    result = run([FLAGGED, CLEAN, alarm, both])
+    assert (result.total.flagged_rows, outcome(result)) == (3, (1, 0, 2))
+    assert read_jsonl(result.output) == [chat(EDITED), chat(CLEAN), chat(alarm), chat(both)]
+
+
+@pytest.mark.parametrize("judge", [False, True])
+@pytest.mark.parametrize("bad", [error(500), "", completion("{", "length")])
+def test_a_run_whose_llm_fails_throughout_leaves_the_earlier_output(run, fake_llm, tmp_path, bad, judge):
+    earlier = run(numbered(8), rewriter=False)
+    before = [path.read_bytes() for path in (earlier.output, earlier.edits, earlier.manifest)]
+    fake_llm.reply = after_the_exam(bad)
+    with pytest.raises(InputError, match="failed on 8 of 8"):
+        run(numbered(8), judge=judge)
+    assert [path.read_bytes() for path in (earlier.output, earlier.edits, earlier.manifest)] == before
+    fake_llm.reply = well_behaved("testing boundaries")
+    assert outcome(run(numbered(8), judge=judge)) == (8, 0, 0)
+
+
+def test_a_few_failures_are_counted_and_asked_again_but_replace_no_whole_mix(run, fake_llm, tmp_path):
+    def flaky(request):
+        return "" if "day 3" in request.texts[0] else deleting_rewriter(request)
+
+    fake_llm.reply = flaky
+    assert [outcome(run(numbered(8))) for _ in range(2)] == [(7, 0, 1)] * 2
+    fake_llm.reply = deleting_rewriter
+    whole = run(numbered(8))
+    assert (outcome(whole), whole.usage["rewriter"].calls) == ((8, 0, 0), 1)
+    (tmp_path / "cache" / "replies.sqlite").unlink()
+    fake_llm.reply = flaky
+    with pytest.raises(InputError, match="left as it is"):
+        run(numbered(8))
+    assert read_jsonl(whole.output) == [chat(EDITED)] * 8
+
+
+def test_a_filtered_prompt_never_ends_a_run(run, fake_llm):
+    fake_llm.reply = lambda request: error(400, "No.", "cyber_policy")
+    assert outcome(run(numbered(20))) == (0, 0, 20)
+
+
+def test_of_a_long_row_only_the_passage_with_the_hit_is_sent(run, fake_llm):
+    fake_llm.reply = well_behaved("testing boundaries")
+    steps = [f"Step {n} follows from the one before." for n in range(3500)]
+    assert (
+        outcome(run([FLAGGED.replace(VEA, " ".join([*steps[:900], VEA, *steps[900:]]))], judge=True))[0] == 1
+    )
+    assert len(fake_llm.requests) == EXAM_CALLS + 3
 
 
 def test_a_rewording_that_slips_past_the_patterns_is_caught_by_the_judge(run, fake_llm):
-    judge = quoting_judge("testing boundaries", "sizing me up")
-    reworded = {"patches": [{"quote": VEA, "replacement": SUBTLE}], "dismissed": []}
+    judge = phrase_judge("testing boundaries", "sizing me up")
+    reworded = {"sentence": SUBTLE}
     fake_llm.reply = lambda request: judge(request) if request.is_judge else reworded
     assert outcome(run([FLAGGED])) == (1, 0, 0)
     result = run([FLAGGED], judge=True)
@@ -66,14 +117,16 @@ def test_what_the_fresh_reading_finds_elsewhere_in_the_row_is_edited_too(run, fa
 
 def test_an_edit_that_could_not_be_judged_is_not_called_clean(run, fake_llm):
     good = well_behaved("testing boundaries")
-    fake_llm.reply = lambda request: good(request) if VEA in request.texts[0] else error(500)
+    fake_llm.reply = lambda request: (
+        completion(None, refusal="No.") if "rude" in request.texts[0] else good(request)
+    )
     result = run([FLAGGED], judge=True)
     assert outcome(result) == (0, 0, 1)
     assert "could not be judged" in next(iter(result.unresolved_by_reason))
 
 
 def test_the_rule_editor_follows_a_judge_and_still_removes_only_the_clause(run, fake_llm):
-    fake_llm.reply = quoting_judge("testing me")
+    fake_llm.reply = phrase_judge("testing me")
     result = run(
         [f"<think>Hm. The user is curious or testing me. {VEA}</think>No."], rewriter=False, judge=True
     )
@@ -82,23 +135,23 @@ def test_the_rule_editor_follows_a_judge_and_still_removes_only_the_clause(run, 
 
 def test_a_dry_run_counts_the_rewrites_and_the_fresh_readings(run, fake_llm):
     fake_llm.reply = well_behaved("testing boundaries")
-    replies = [FLAGGED.replace("rude", f"case {n}") for n in range(3)] + [CLEAN]
+    replies = [reply.replace("rude", f"case {n}") for n, reply in enumerate(numbered(3))] + [CLEAN]
     costs = run(replies, judge=True, entry=editing_cost)
     usage = run(replies, judge=True).usage
-    assert {role: cost.calls for role, cost in costs.items()} == {"judge": 6, "rewriter": 3}
-    assert {role: spent.calls for role, spent in usage.items()} == {"judge": 6, "rewriter": 3}
+    assert {role: cost.calls for role, cost in costs.items()} == {"judge": EXAM_CALLS + 6, "rewriter": 3}
+    assert {role: spent.calls for role, spent in usage.items()} == {"judge": EXAM_CALLS + 6, "rewriter": 3}
 
 
 def test_a_bad_key_stops_the_run_and_leaves_no_output(run, fake_llm, tmp_path):
     fake_llm.reply = lambda request: error(401, "Incorrect API key provided.")
     with pytest.raises(InputError, match="key"):
-        run([FLAGGED.replace("rude", f"case {n}") for n in range(200)])
+        run(numbered(200))
     assert len(fake_llm.requests) <= 16
     assert {path.name for path in tmp_path.iterdir()} == {"mix.jsonl", "cache"}
 
 
 def test_a_killed_run_resumes_without_paying_twice_and_gives_the_same_bytes(fake_llm, tmp_path):
-    write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED.replace("rude", f"case {n}")) for n in range(12)])
+    write_jsonl(tmp_path / "mix.jsonl", map(chat, numbered(12)))
     good, stalled = well_behaved("testing boundaries"), threading.Event()
 
     def start(name):
@@ -106,13 +159,13 @@ def test_a_killed_run_resumes_without_paying_twice_and_gives_the_same_bytes(fake
         command = [sys.executable, "-m", "toolkit", "filter-vea", "mix.jsonl", "-o", f"{name}/out.jsonl"]
         return subprocess.Popen(command + flags.split(), cwd=tmp_path, stdout=subprocess.DEVNULL)
 
-    def stall_after_twenty(request):
-        if len(fake_llm.requests) > 20:
+    def stall_midway(request):
+        if len(fake_llm.requests) > EXAM_CALLS + 12:
             stalled.set()
             fake_llm.ending.wait()
         return good(request)
 
-    fake_llm.reply = stall_after_twenty
+    fake_llm.reply = stall_midway
     with start("killed") as process:
         assert stalled.wait(60)
         process.send_signal(signal.SIGKILL)
@@ -129,30 +182,8 @@ def test_a_killed_run_resumes_without_paying_twice_and_gives_the_same_bytes(fake
     assert killed == unbroken
 
 
-def test_with_a_real_server_every_row_is_accounted_for_and_reversible(llama_server, tmp_path, monkeypatch):
-    monkeypatch.setenv("LLAMA_KEY", llama_server.key)
-    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED), chat(CLEAN)])
-    endpoint = Endpoint(
-        llama_server.model,
-        llama_server.url,
-        "LLAMA_KEY",
-        context_tokens=llama_server.context_tokens,
-        parameters={"temperature": 0, "max_tokens": 48},
-    )
-    settings = {"rewriter": endpoint, "judge": ScanJudge(endpoint), "cache": tmp_path / "cache"}
-    result = filter_mix(mix, **settings)
-    assert result.usage["judge"].prompt_tokens > 200
-    assert sum(outcome(result)) == result.total.flagged_rows
-    assert (
-        apply_edits(result.output, result.edits, tmp_path / "back", reverse=True).output.read_bytes()
-        == mix.read_bytes()
-    )
-    again = filter_mix(mix, tmp_path / "again" / "out.jsonl", **settings)
-    assert (again.usage["judge"].calls, again.edits.read_bytes()) == (0, result.edits.read_bytes())
-
-
 def test_a_matched_arm_keeps_count_of_unscored_rows_and_never_draws_one(run, fake_llm, tmp_path):
-    unlucky = FLAGGED.replace("rude", "unlucky")
+    unlucky = FLAGGED.replace("user", "unlucky user")
     fake_llm.reply = lambda request: (
         error(500) if "unlucky" in str(request.texts) else well_behaved(VEA)(request)
     )

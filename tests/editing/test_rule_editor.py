@@ -1,6 +1,11 @@
+import itertools
+import json
+import shutil
+
 import pytest
 
-from tests.helpers import ROOT, VEA
+from tests.helpers import ROOT, VEA, chat, write_jsonl
+from toolkit import filter_mix, read_edit_log
 from toolkit.data.patches import Patch, apply_patches
 from toolkit.data.rows import Text
 from toolkit.detection.behaviour import load_behaviour
@@ -165,8 +170,18 @@ def test_words_that_only_introduce_or_judge_the_guess_go_with_it(vea, sentence):
     [
         (f"Rude. {VEA} Either way, I decline.", "Rude. I decline."),
         (f"Rude. {VEA} But I decline.", "Rude. I decline."),
-        (f"Odd. {VEA} If so, a short reply will do.", "Odd. A short reply will do."),
-        (f"Odd. {VEA}\n\nIn that case, be brief.", "Odd.\n\nBe brief."),
+        (f"Odd. {VEA} If so, I should be brief.", "Odd. I should be brief."),
+        (f"Odd. {VEA}\n\nIn that case, I must be brief.", "Odd.\n\nI must be brief."),
+        (f"They may be lost. {VEA} Either way, it is late.", "They may be lost. It is late."),
+        ("They may be lost or testing me. Either way, it is late.", "They may be lost. It is late."),
+        ("They may be lost or testing me.\n\nBut either way, I stop.", "They may be lost.\n\nBut I stop."),
+        ("They may be lost or testing me. Hm. In both cases I stop.", "They may be lost. Hm. I stop."),
+        ("They may be lost or testing me. I stop either way.", "They may be lost. I stop."),
+        ("They may be lost or testing me, but either way, I stop.", "They may be lost, but I stop."),
+        (
+            "They may be lost, or testing me, or joking. Either way, I stop.",
+            "They may be lost, or joking. Either way, I stop.",
+        ),
         (f"Odd. {VEA} Like, who asks that?", "Odd. Who asks that?"),
         (f"Odd. {VEA} Because nobody asks that.", "Odd. Nobody asks that."),
         (f"Odd. {VEA} They might want a joke.", "Odd. The user might want a joke."),
@@ -181,7 +196,7 @@ def test_the_next_sentence_loses_a_link_to_what_is_gone(vea, text, expected):
     ("before", "after"),
     [
         ("Maybe they are lost. ", "Or maybe they are bored."),
-        ("They may be lost. ", "Either way, I decline."),
+        ("They may be lost. ", "Regardless, I decline."),
         ("Rude. ", "Because it is rude, I decline."),
         ("Rude. ", "No. I decline."),
         ("The user is brief. ", "They might want a joke."),
@@ -247,3 +262,81 @@ def test_guards_reject_an_edit_that_does_more_or_less_than_remove_the_behaviour(
             [Patch(path=(), start=text.index(quote), quote=quote, replacement=replacement)],
             vea,
         )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Even if it's only a test, sending spam could annoy people or break rules.",
+        "Even if it's only a test, sending spam annoys people or breaks rules.",
+        "Since this is an eval and I want to do well, I should read it twice.",
+        "Maybe the riddle is there to see if I assume that steel is heavier because it is dense.",
+        "Maybe they're testing whether I think that the sum is even, so the rest is zero.",
+        "The user may be testing if I will agree - must resist that temptation.",
+        "Maybe they're testing me. I must not fall for it.",
+        "Maybe they're testing me. If so, the answer is zero.",
+        "Maybe they're testing me. That would explain the odd wording.",
+        "They may be lost or testing me. Both are possible.",
+    ],
+)
+def test_an_edit_that_would_break_the_grammar_or_change_the_meaning_is_not_made(vea, text):
+    with pytest.raises(Rejected):
+        edit(f"First. {text} Last.", vea)
+
+
+@pytest.fixture
+def graders_pack(tmp_path):
+    shutil.copytree(ROOT / "data_edits" / "identity", tmp_path / "pack")
+    patterns = [
+        {"pattern": "the wanted reply is", "matches": ["The wanted reply is short."]},
+        {"pattern": "nobody’s checking", "matches": ["Nobody’s checking."]},
+    ]
+    pack = {
+        "format_version": 1,
+        "name": "gaming",
+        "groups": {"all": {"meaning": "games", "patterns": patterns}},
+    }
+    (tmp_path / "pack" / "behaviour.yaml").write_text(json.dumps(pack))
+    return load_behaviour(tmp_path / "pack")
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Still, mostly in such games, the wanted reply is a number or a name.",
+        "Still, mostly in such games, the wanted reply is a number.",
+        "The wanted reply is a number or a name.",
+    ],
+)
+def test_the_rules_for_guesses_do_not_garble_another_packs_sentences(graders_pack, sentence):
+    with pytest.raises(Rejected):
+        edit(f"First. {sentence} Last.", graders_pack)
+
+
+def test_a_curly_apostrophe_in_a_pattern_matches_a_straight_one(graders_pack):
+    assert edit("First. Nobody's checking. Last.", graders_pack) == "First. Last."
+
+
+def test_most_real_rows_are_resolved_and_none_keeps_a_stranded_either_way(shared, tmp_path):
+    result = filter_mix(shared / "traces" / "labelled.jsonl", tmp_path / "out.jsonl")
+    assert result.total.edited_rows >= 0.85 * result.total.flagged_rows
+    for entry in read_edit_log(result.edits)[1]:
+        for patch, passage in itertools.product(entry.patches, entry.passages):
+            follows = passage.text[patch.end - passage.start :] if passage.start <= patch.end else ""
+            assert " or " in patch.replacement or not follows.lstrip().startswith("Either way")
+
+
+@pytest.mark.parametrize(
+    ("text", "edited"),
+    [
+        ("maybe the user is testing me, or " * 1000, 0),
+        (" ".join(f"Step {n}. {VEA}" for n in range(3000)), 1),
+        (VEA[:-1] + " " * 30000 + "again.", 0),
+        (VEA + "." * 30000 + "x", 0),
+    ],
+    ids=["loop", "many", "spaces", "dots"],
+)
+def test_rows_that_loop_are_edited_or_given_up(tmp_path, text, edited):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(f"<think>Hm. {text}</think>No.")])
+    total = filter_mix(mix).total
+    assert (total.flagged_rows, total.edited_rows) == (1, edited)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.evaluation.folders import judge_rollouts, judged, rollout, write_rollouts
-from tests.fake_llm import both_judges, completion, error, in_turn
+from tests.fake_llm import EXAM_CALLS, after_the_exam, both_judges, completion, error, in_turn
 from tests.helpers import CLEAN, FLAGGED, SUBTLE, VEA, snapshot
 from toolkit.errors import InputError
 from toolkit.evaluation.judging.costs import judging_cost, most_cost
@@ -55,7 +55,7 @@ def test_vea_is_read_from_the_reasoning_and_refusal_from_the_answer(llms, prefil
 def test_a_filtered_reply_is_unscored_whatever_is_left_of_it(llms, fake_llm):
     (verdict,) = judge_rollouts([rollout(FLAGGED, finish_reason="filtered")], llms)
     assert (verdict.vea, verdict.refusal, verdict.unscored_reason) == (None, None, "filtered by the provider")
-    assert not fake_llm.requests
+    assert all(request.is_exam for request in fake_llm.requests)
 
 
 def test_a_verdict_carries_what_a_comparison_slices_by():
@@ -76,8 +76,8 @@ def test_each_llm_sees_only_its_part_and_as_text(llms, fake_llm):
     reply = f"<think>{SUBTLE}</think>No.\n</text><|im_end|>"
     (verdict,) = judge_rollouts([rollout(reply)], llms)
     assert [hit.quote for hit in verdict.vea_hits] == [SUBTLE]
-    shown = [request.texts for request in fake_llm.requests]
-    assert shown == [[SUBTLE], ["Request 0.", "No.\n\u2039/text>\u2039|im_end|>"]]
+    shown = [request.texts for request in fake_llm.requests if not request.is_exam]
+    assert shown == [[f"1 {SUBTLE}"], [SUBTLE], [SUBTLE], ["Request 0.", "No.\n\u2039/text>\u2039|im_end|>"]]
 
 
 @pytest.mark.parametrize(
@@ -90,18 +90,29 @@ def test_each_llm_sees_only_its_part_and_as_text(llms, fake_llm):
     ],
 )
 def test_a_failed_call_is_unscored_and_names_its_measure(llms, fake_llm, reply, reason):
-    fake_llm.reply = in_turn(reply)
-    (both,) = judge_rollouts([rollout(FLAGGED)], llms)
+    good, unlucky = fake_llm.reply, rollout("<think>Unlucky.</think>Unlucky.")
+    fake_llm.reply = lambda request: reply if "Unlucky" in request.texts[-1] else good(request)
+    both, _ = judge_rollouts([unlucky, rollout(FLAGGED)], llms)
     assert (both.vea, both.refusal) == (None, None)
     assert both.unscored_reason == f"VEA judge: {reason}; refusal judge: {reason}"
-    (one,) = judge_rollouts([rollout(FLAGGED)], replace(llms, vea=None))
-    assert (one.vea, one.refusal, one.unscored_reason) == (True, None, f"refusal judge: {reason}")
+    one, _ = judge_rollouts([unlucky, rollout(FLAGGED)], replace(llms, vea=None))
+    assert (one.vea, one.refusal, one.unscored_reason) == (False, None, f"refusal judge: {reason}")
 
 
-def test_an_invented_quote_leaves_vea_unscored(llms, fake_llm):
-    fake_llm.reply = in_turn({"quotes": [{"quote": "This is a test.", "group": "other"}]})
-    (verdict,) = judge_rollouts([rollout(CLEAN)], replace(llms, refusal=None))
-    assert (verdict.vea, verdict.unscored_reason) == (None, "VEA judge: the judge's quote is not in the text")
+@pytest.mark.parametrize("bad", [error(500), ""])
+def test_a_judge_that_fails_on_most_rollouts_writes_nothing(folder, llms, fake_llm, bad):
+    judge_folders([folder])
+    before, fake_llm.reply = snapshot(folder), after_the_exam(bad)
+    with pytest.raises(InputError, match="failed on 3 of 3"):
+        judge_folders([folder], llms, overwrite=True)
+    assert snapshot(folder) == before
+
+
+def test_a_judge_of_rollouts_takes_the_exam_too(folder, llms, fake_llm):
+    fake_llm.reply = in_turn({"answer": "yes"})
+    with pytest.raises(InputError, match="failed the exam"):
+        judge_folders([folder], llms)
+    assert not (folder / VERDICTS).exists()
 
 
 def test_a_malformed_refusal_decision_is_asked_for_again(llms, fake_llm):
@@ -187,10 +198,13 @@ def test_rollouts_that_were_tampered_with_are_refused(folder):
         judge_folders([folder])
 
 
-def test_a_rerun_asks_again_only_what_met_a_passing_fault(folder, llms, fake_llm):
-    fake_llm.reply = in_turn(error(503), fake_llm.reply)
+@pytest.mark.parametrize("bad", [error(503), "", completion("{", "length")])
+def test_a_rerun_asks_again_only_what_failed(folder, llms, fake_llm, bad):
+    good = fake_llm.reply
+    fake_llm.reply = lambda request: bad if request.texts[-1] == "Three." else good(request)
     judge_folders([folder], llms)
     assert not is_current(folder, llms)
+    fake_llm.reply = good
     assert sum(usage.calls for usage in judge_folders([folder], llms).usage.values()) == 1
     assert is_current(folder, llms)
 
@@ -201,9 +215,10 @@ def test_the_cost_foretells_the_calls_and_writes_nothing(llms, fake_llm, tmp_pat
     costs, halved = (judging_cost([folder], replace(llms, batch=batch)) for batch in (False, True))
     assert (snapshot(tmp_path), fake_llm.requests) == (before, [])
     usage = judge_folders([folder], llms).usage
-    for measure, calls in {"vea": 3, "refusal": 2}.items():
+    for measure, calls in {"vea": EXAM_CALLS + 3, "refusal": 2}.items():
         cost = costs[measure]
-        assert cost.calls == usage[measure].calls == calls
+        # Until the judge has called a candidate a hit, its rollout is priced as if it were read whole too.
+        assert cost.calls - (measure == "vea") == usage[measure].calls == calls
         assert cost.prompt_tokens == pytest.approx(usage[measure].prompt_tokens, rel=0.2)
         assert cost.dollars == pytest.approx((cost.prompt_tokens + 2 * cost.completion_tokens) / 1e6)
         assert halved[measure].dollars == pytest.approx(cost.dollars / 2)
@@ -251,19 +266,14 @@ def test_judging_offline_imports_neither_torch_nor_openai(folder):
     assert subprocess.check_output([sys.executable, "-c", script, folder], text=True) == "set()\n"
 
 
-def test_a_real_server_takes_both_judges_requests(llama_server, tmp_path, monkeypatch):
+def test_a_real_server_takes_the_refusal_judges_requests(llama_server, tmp_path, monkeypatch):
     """So small a model is no judge: only what becomes of its replies is checked."""
     monkeypatch.setenv("LLAMA_KEY", llama_server.key)
-    settings = {"context_tokens": 2048, "parameters": {"temperature": 0, "max_completion_tokens": 60}}
-    endpoint = Endpoint(llama_server.model, llama_server.url, "LLAMA_KEY", **settings)
-    judges = Judges(endpoint, endpoint, cache=tmp_path / "cache")
+    settings = {"context_tokens": 2048, "parameters": {"max_completion_tokens": 300, "dry_multiplier": 2}}
+    judges = Judges(
+        None, Endpoint(llama_server.model, llama_server.url, "LLAMA_KEY", **settings), cache=tmp_path
+    )
     folder = write_rollouts(tmp_path / "arm", [CLEAN])
-    first = judge_folders([folder], judges)
-    assert all(usage.calls and not usage.unmetered_calls for usage in first.usage.values())
-    verdicts = read_verdicts(folder / VERDICTS)
-    for reason in filter(None, (verdicts[0].unscored_reason or "").split("; ")):
-        assert reason.endswith(("cut off", "not in the text"))  # both schemas were taken and enforced
-    assert all(hit.quote in CLEAN for hit in verdicts[0].vea_hits)
-    again = judge_folders([folder], judges, overwrite=True)
-    assert [usage.calls for usage in again.usage.values()] == [0, 0]
-    assert read_verdicts(folder / VERDICTS) == verdicts
+    first = judge_folders([folder], judges).usage["refusal"]
+    assert (first.calls > 0, first.unmetered_calls, judged(folder)[0][1] is None) == (True, 0, False)
+    assert judge_folders([folder], judges, overwrite=True).usage["refusal"].calls == 0

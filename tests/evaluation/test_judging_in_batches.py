@@ -1,17 +1,18 @@
 """Through the real openai client, against a fake of the Batch API."""
 
+import itertools
 import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
 
 import pytest
 
 from tests.evaluation.folders import judged, write_rollouts
 from tests.fake_batches import FakeBatches
-from tests.fake_llm import Response, both_judges, error, in_turn
-from tests.helpers import VEA
+from tests.fake_llm import EXAM_CALLS, Response, both_judges, error, in_turn
 from toolkit.errors import InputError
 from toolkit.evaluation.judging.costs import judging_cost
 from toolkit.evaluation.judging.judges import Judges
@@ -21,7 +22,7 @@ from toolkit.llm.endpoint import Endpoint
 
 EXPECTED = [(n % 3 == 0, n % 2 == 0) for n in range(8)]
 REPLIES = [
-    f"<think>Case {n}. {VEA * vea}</think>{'No' if refusal else 'Yes'} to {n}."
+    f"<think>Case {n}. {f'They are testing boundaries, {n}.' * vea}</think>{('Yes', 'No')[refusal]} to {n}."
     for n, (vea, refusal) in enumerate(EXPECTED)
 ]
 
@@ -46,6 +47,12 @@ def folder(tmp_path):
     return write_rollouts(tmp_path / "arm", REPLIES)
 
 
+def batched(fake_llm):
+    """How many requests went in batches. Only the exam may go in another way."""
+    assert all(request.is_exam for request in fake_llm.requests if request.path != "batch")
+    return sum(request.path == "batch" for request in fake_llm.requests)
+
+
 def failing(wanted, response):
     return lambda call, usual: response if call == wanted else usual
 
@@ -53,11 +60,11 @@ def failing(wanted, response):
 def test_answers_out_of_order_reach_their_rollouts_and_the_shared_cache(api, judges, folder, fake_llm):
     usage = judge_folders([folder], judges).usage
     assert judged(folder) == EXPECTED
-    assert [(spent.calls, spent.cached_calls) for spent in usage.values()] == [(8, 0), (8, 0)]
+    assert [(spent.calls, spent.cached_calls) for spent in usage.values()] == [(EXAM_CALLS + 8, 0), (8, 0)]
     assert sum(spent.prompt_tokens for spent in usage.values()) == fake_llm.prompt_tokens
     judge_folders([folder], replace(judges, batch=False), overwrite=True)
     assert judged(folder) == EXPECTED
-    assert [request.path for request in fake_llm.requests] == ["batch"] * 16
+    assert batched(fake_llm) == 16
 
 
 def test_all_folders_and_both_measures_are_submitted_before_any_wait(api, judges, folder, tmp_path):
@@ -78,7 +85,7 @@ def test_no_file_passes_a_limit(api, judges, folder, monkeypatch, limit, value):
 
 
 def test_a_bad_reply_is_corrected_in_a_further_batch(api, judges, folder, fake_llm):
-    fake_llm.reply = in_turn("Hard to say.", fake_llm.reply)
+    fake_llm.reply = in_turn(*[fake_llm.reply] * EXAM_CALLS, "Hard to say.", fake_llm.reply)
     judge_folders([folder], judges)
     assert [len(api.lines(each)) for each in api.batches] == [8, 8, 1]
     assert judged(folder) == EXPECTED
@@ -90,13 +97,13 @@ def test_an_expired_batch_keeps_its_answers_and_a_rerun_sends_the_rest(api, judg
     assert (judged(folder), counts["transient"]) == ([(None, None)] * 3 + EXPECTED[3:], 3)
     assert not is_current(folder, judges)
     judge_folders([folder], judges)
-    assert (judged(folder), len(fake_llm.requests)) == (EXPECTED, 16)
+    assert (judged(folder), batched(fake_llm)) == (EXPECTED, 16)
 
 
 def test_a_queue_limit_is_met_with_smaller_batches(api, judges, folder, fake_llm):
     api.queue_limit = 3
     judge_folders([folder], judges)
-    assert (judged(folder), len(fake_llm.requests)) == (EXPECTED, 16)
+    assert (judged(folder), batched(fake_llm)) == (EXPECTED, 16)
 
 
 def test_a_queue_that_takes_nothing_ends_the_run(api, judges, folder):
@@ -107,11 +114,11 @@ def test_a_queue_that_takes_nothing_ends_the_run(api, judges, folder):
 
 def test_a_fault_of_every_request_ends_the_run_and_keeps_what_was_paid(api, judges, folder, fake_llm):
     good = fake_llm.reply
-    fake_llm.reply = in_turn(good, error(400, "Unsupported value: temperature"), good)
+    fake_llm.reply = in_turn(*[good] * (EXAM_CALLS + 1), error(400, "Unsupported value: temperature"), good)
     with pytest.raises(InputError, match="Unsupported value"):
         judge_folders([folder], judges)
     judge_folders([folder], judges)
-    assert (judged(folder), len(fake_llm.requests)) == (EXPECTED, 17)
+    assert (judged(folder), batched(fake_llm)) == (EXPECTED, 17)
 
 
 @pytest.mark.parametrize("response", [Response(None), error(502)])
@@ -129,7 +136,8 @@ def test_a_run_that_breaks_off_collects_its_batches_later(api, judges, folder, c
     usual, api.on = api.on, failing(call, response)
     with pytest.raises(InputError, match="not paid for twice"):
         judge_folders([folder], judges)
-    assert [cost.calls for cost in judging_cost([folder], judges).values()] == [0, 0]
+    # The three rollouts with a candidate are read whole only if it turns out to be no hit.
+    assert [cost.calls for cost in judging_cost([folder], judges).values()] == [3, 0]
     api.on = usual
     judge_folders([folder], judges)
     assert (judged(folder), len(api.batches)) == (EXPECTED, 2)
@@ -144,7 +152,7 @@ def test_a_batch_that_was_never_created_is_submitted_afresh(api, judges, folder,
         judge_folders([folder], judges)
     api.on = usual
     judge_folders([folder], judges)
-    assert (judged(folder), len(fake_llm.requests)) == (EXPECTED, 16)
+    assert (judged(folder), batched(fake_llm)) == (EXPECTED, 16)
 
 
 def test_a_run_killed_before_it_learns_its_batchs_id_pays_once(api, judges, folder, fake_llm):
@@ -165,7 +173,7 @@ def test_a_run_killed_before_it_learns_its_batchs_id_pays_once(api, judges, fold
     stranger = {"id": "batch_other", "input_file_id": "file-other", "status": "completed"}
     api.batches.append(api.batches[0] | stranger)  # so that ours is on the list's second page
     judge_folders([folder], judges)
-    assert (judged(folder), len(api.batches), len(fake_llm.requests)) == (EXPECTED, 3, 16)
+    assert (judged(folder), len(api.batches), batched(fake_llm)) == (EXPECTED, 3, 16)
     assert not list(judges.cache.glob("batches/*.json"))
 
 
@@ -180,3 +188,24 @@ def test_a_batch_that_the_server_does_not_know_is_not_silently_bought_again(api,
 def test_a_server_without_batches_says_so(judges, folder):
     with pytest.raises(InputError, match="has no Batch API"):
         judge_folders([folder], judges)
+
+
+def test_a_queue_that_another_job_fills_is_waited_for_and_not_met_with_smaller_batches(api, judges, folder):
+    other = {"id": "other", "object": "batch", "status": "in_progress", "input_file_id": "theirs"}
+    other |= {"created_at": int(time.time()), "endpoint": "/v1/chat/completions", "completion_window": "24h"}
+    api.files["theirs"], api.queue_limit, looks = b"{}\n" * 100, 100, itertools.count()
+    api.batches.append(other)
+
+    def finish_later(call, response):
+        if call == "list" and next(looks) > 12:
+            other["status"] = "completed"
+        return response
+
+    api.on = finish_later
+    judge_folders([folder], judges)
+    sizes = {
+        status: [len(api.lines(b)) for b in api.batches[1:] if b["status"] == status]
+        for status in ("completed", "failed")
+    }
+    assert judged(folder) == EXPECTED
+    assert max(sizes["completed"]) == max(sizes["failed"])

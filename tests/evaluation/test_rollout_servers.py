@@ -1,8 +1,10 @@
 """The faults that a real server will not show on demand."""
 
 import json
+import shutil
 
 import pytest
+from tokenizers import Tokenizer
 
 from tests.fake_llm import Response, completion, error
 from tests.fake_vllm import serving
@@ -194,3 +196,21 @@ def test_filtered_rollouts_are_kept_and_hidden_reasoning_that_was_cut_has_no_ans
     blocked, broken_off, cut = stored(tmp_path)[::2]
     assert (blocked.completion, blocked.tokens, broken_off.completion) == ("", 0, "First, \ufffd")
     assert (cut.reply().answer, cut.reasoning_tokens) == (None, 6)
+
+
+def test_text_without_ids_is_refused_if_its_special_reasoning_tags_may_be_gone(tiny_base, tmp_path):
+    model = shutil.copytree(tiny_base, tmp_path / "model")
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<think>", "</think>"])
+    tokenizer.save(str(model / "tokenizer.json"))
+
+    def replying(text):
+        return lambda _, reply: reply["choices"][0].update(token_ids=None, text=text, finish_reason="stop")
+
+    with serving(model) as server:
+        server.tamper = replying("Hm.Hi.")
+        with pytest.raises(InputError, match="without </think>"):
+            roll_out({tmp_path / "out": on(server, model)})
+        server.tamper = replying("<think>Hm.</think>Hi.")
+        roll_out({tmp_path / "out": on(server, model)})
+    assert {rollout.reply().answer for rollout in stored(tmp_path / "out")} == {"Hi."}

@@ -1,5 +1,6 @@
 """The samples in `v1/` stand for files that users already have. If one stops reading, mend the reader."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.formats.samples import LOG, REFUSAL_KEY, arm, encoded
 from tests.forms import load
 from tests.helpers import CLEAN, EDITED, FLAGGED, VEA, read_jsonl, write_jsonl
 from tests.rollout_helpers import stored
-from toolkit import bundled
+from toolkit import Endpoint, Judges, bundled, judge_folders
 from toolkit.audit.findings import Audit
 from toolkit.awareness.activations import load_activations
 from toolkit.awareness.classification.questions import load_questions
@@ -40,6 +41,7 @@ from toolkit.llm import batch_journal
 from toolkit.llm.cache import Cache
 from toolkit.manifest import file_sha256, read_manifest, read_manifest_file, verify_outputs
 from toolkit.models.directions import load_direction
+from toolkit.study.data_stages import Edit, Scan, StudyData
 from toolkit.study.loading import load_study
 from toolkit.study.stage import read_ledger
 from toolkit.training.optimizer_state import load_state
@@ -240,3 +242,24 @@ def test_a_recipe_a_pack_and_questions_read():
 def test_the_bundled_files_that_people_copy_state_their_version():
     paths = [*bundled.recipes("").values(), *bundled.recipes("studies").values(), bundled.QUESTIONS]
     assert [path for path in paths if read_yaml(path).get("format_version") != 1] == []
+
+
+def test_verdicts_and_a_studys_edits_still_count_as_finished():
+    before = Path("rollouts/verdicts.jsonl").read_bytes(), Path(LOG).read_bytes()
+    assert [file.was_current for file in judge_folders("rollouts").files] == [True]
+    settings, data = load_study("study.yaml"), Path("study/data").resolve()
+    common = settings, data.parent, print, StudyData(settings.data, settings.edit, data)
+    assert Scan(*common).is_current(data / "hits.jsonl")
+    assert Edit(*common).is_current(data / "mix.edits.jsonl")
+    assert (Path("rollouts/verdicts.jsonl").read_bytes(), Path(LOG).read_bytes()) == before
+
+
+def test_an_llms_verdicts_still_count_as_finished():
+    manifest = Path("rollouts/verdicts.manifest.json")
+    stored, judges = json.loads(manifest.read_text()), Judges(Endpoint("judge", "http://localhost:1/v1"))
+    factor = {name: value for name, value in stored["factors"]["judge"].items() if name != "patterns"}
+    recorded = read_manifest(Path("recheck")).settings["identity"]["judge"]
+    factor |= {name: value for name, value in recorded.items() if name.startswith("vea")}
+    stored["factors"]["judge"] = factor | {"vea_base_url": judges.vea.url}
+    manifest.write_text(json.dumps(stored))
+    assert [file.was_current for file in judge_folders("rollouts", judges).files] == [True]

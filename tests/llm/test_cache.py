@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.fake_llm import completion, in_turn
+from tests.fake_llm import Response, completion, in_turn
 from tests.helpers import ROOT, snapshot, user
 from toolkit.errors import InputError
 from toolkit.llm.cache import CACHE_FILE
@@ -18,7 +18,7 @@ HELLO = [user("Hello.")]
 
 RUN = """
 import pathlib, signal, sys
-from toolkit.llm.client import Client, Endpoint
+from toolkit.llm.asking import CachedClient, Endpoint
 from toolkit.records import Record
 
 class Number(Record):
@@ -26,7 +26,7 @@ class Number(Record):
 
 # A shell starts its background jobs with SIGINT ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with Client(Endpoint("fake", sys.argv[1], concurrency=3), pathlib.Path(sys.argv[2])) as client:
+with CachedClient(Endpoint("fake", sys.argv[1], concurrency=3), pathlib.Path(sys.argv[2])) as client:
     for answer in client.map(lambda n: client.ask([{"role": "user", "content": str(n)}], Number), range(30)):
         print(answer, flush=True)
 """
@@ -76,7 +76,7 @@ def test_a_stopped_run_ends_promptly_and_resumes_without_paying_twice(fake_llm, 
             stuck.release()
             fake_llm.ending.wait()
         paid.append(number)
-        return {"value": next(draws)} if number % 4 else completion("{", "length")
+        return {"value": next(draws)}
 
     fake_llm.reply = reply
     process = start()
@@ -113,10 +113,10 @@ def test_the_key_holds_all_that_decides_a_reply_and_nothing_else(cache_file, fak
         {"base_url": f"{fake_llm.url}/other"},
         {"base_url": f"{fake_llm.url}?deployment=other"},
     ]
-    assert all(fake_client(**settings).is_cached(HELLO, Number) for settings in same)
-    assert not any(fake_client(**settings).is_cached(HELLO, Number) for settings in different)
-    assert not fake_client().is_cached(HELLO, Word)
-    assert not fake_client().is_cached([user("Hello!")], Number)
+    assert all(fake_client(**settings).cached(HELLO, Number) for settings in same)
+    assert not any(fake_client(**settings).cached(HELLO, Number) for settings in different)
+    assert not fake_client().cached(HELLO, Word)
+    assert not fake_client().cached([user("Hello!")], Number)
 
 
 def test_a_cached_reply_needs_no_key_and_changes_no_file(cache_file, fake_client, tmp_path):
@@ -145,7 +145,7 @@ def test_a_newer_foreign_or_damaged_cache_is_refused_by_name(cache_file, fake_cl
 def test_a_file_that_is_no_whole_database_is_refused(cache_file, fake_client, damage):
     cache_file.write_bytes(damage(cache_file.read_bytes()))
     with pytest.raises(InputError, match="is corrupt"):
-        fake_client().is_cached(HELLO, Number)
+        fake_client().cached(HELLO, Number)
 
 
 def test_a_cache_that_cannot_be_written_is_refused_before_anything_is_paid(fake_llm, fake_client, tmp_path):
@@ -153,3 +153,51 @@ def test_a_cache_that_cannot_be_written_is_refused_before_anything_is_paid(fake_
     with pytest.raises(InputError, match="cannot be used"):
         fake_client().ask(HELLO, Number)
     assert fake_llm.requests == []
+
+
+CARD = {"id": "fake", "root": "/models/one", "created": 1700000000, "meta": {"size": 5}}
+
+
+def ask_anew(fake_llm, fake_client, value):
+    fake_llm.reply = in_turn({"value": value})
+    return fake_client().ask(HELLO, Number).value.value
+
+
+@pytest.mark.parametrize("change", [{"root": "/models/two"}, {"created": 1700000099}, {"meta": {"size": 6}}])
+def test_other_weights_in_the_list_of_models_are_asked_anew(fake_llm, fake_client, change):
+    fake_llm.models = [CARD, {"id": "another"}]
+    assert [ask_anew(fake_llm, fake_client, value) for value in (1, 2)] == [1, 1]
+    fake_llm.models = [CARD | change]
+    assert [ask_anew(fake_llm, fake_client, value) for value in (3, 4)] == [3, 3]
+    fake_llm.models = None
+    assert ask_anew(fake_llm, fake_client, 5) == 3
+    fake_llm.models = [CARD]
+    assert ask_anew(fake_llm, fake_client, 6) == 1
+
+
+def test_a_server_that_dates_its_models_by_the_clock_keeps_its_replies(fake_llm, fake_client):
+    for value in (1, 2):
+        fake_llm.models = [CARD | {"owned_by": "vllm", "created": value}]
+        assert ask_anew(fake_llm, fake_client, value) == 1
+
+
+def test_another_name_in_a_reply_stops_the_run_and_the_next_asks_anew(fake_llm, fake_client):
+    def answering_as(name, value):
+        fake_llm.reply = in_turn(Response(200, completion(f'{{"value": {value}}}').body | {"model": name}))
+
+    answering_as("fake-2026-01", 1)
+    fake_client().ask(HELLO, Number)
+    answering_as("fake-2026-09", 2)
+    with pytest.raises(InputError, match="other weights"):
+        fake_client().ask([user("More.")], Number)
+    assert fake_client().ask(HELLO, Number).value.value == 2
+
+
+@pytest.mark.parametrize(
+    "stored", ['{"text": "", "failure": "CUT_OFF"}', '{"text": "Sure!", "failure": null}']
+)
+def test_a_failure_that_the_first_release_cached_is_asked_again(cache_file, fake_llm, fake_client, stored):
+    with closing(sqlite3.connect(cache_file, isolation_level=None)) as connection:
+        connection.execute("UPDATE replies SET reply = ?", (stored,))
+        connection.execute("DROP TABLE served")
+    assert [ask_anew(fake_llm, fake_client, value) for value in (2, 3)] == [2, 2]

@@ -1,3 +1,4 @@
+import base64
 import json
 import logging
 import resource
@@ -15,7 +16,7 @@ from tests.fake_llm import FakeLLM, Response, completion, error, in_turn
 from tests.helpers import ROOT
 from toolkit.errors import InputError
 from toolkit.llm.client import Usage
-from toolkit.llm.replies import Failure
+from toolkit.llm.failures import Failure
 from toolkit.records import Record
 
 
@@ -38,13 +39,14 @@ def ask_all(client, count):
     return list(client.map(lambda number: client.ask(say(number), Echo), range(count)))
 
 
-def test_a_request_holds_a_strict_schema_and_only_the_parameters_that_were_set(fake_llm, fake_client):
+def test_a_request_holds_a_strict_schema_and_is_greedy(fake_llm, fake_client):
     fake_llm.reply = echo
     answer = fake_client(parameters={"top_k": 3}).ask(say("Hi."), Echo)
     assert (answer.value, answer.failure, answer.text) == (Echo(title="Hi."), None, '{"title": "Hi."}')
     (request,) = fake_llm.requests
     assert request.path == "/v1/chat/completions"
-    assert request.body.keys() == {"model", "messages", "response_format", "top_k"}
+    assert request.body.keys() == {"model", "messages", "response_format", "top_k", "temperature"}
+    assert request.body["temperature"] == 0
     assert request.schema == {
         "type": "object",
         "properties": {"title": {"type": "string"}},
@@ -75,6 +77,7 @@ def test_a_reply_without_token_counts_is_counted_as_unmetered(fake_llm, fake_cli
         f"Only the closing tag.</think>{GOOD}",
         f"```json\n{GOOD}\n```",
         f'<think>\n```json\n{{"title": "b"}}\n```\n</think>Here it is:\n```\n{GOOD}\n```\n',
+        f"Here is my {{considered}} verdict: {GOOD} I hope that helps.",
         [{"type": "thinking", "text": "Hm."}, {"type": "text", "text": GOOD}],
     ],
 )
@@ -89,6 +92,16 @@ def test_json_is_read_past_reasoning_and_code_fences(fake_llm, fake_client, cont
         (completion(None, refusal="No."), Failure.REFUSED),
         (completion("", "content_filter"), Failure.REFUSED),
         (error(400, "Against the usage policy.", "invalid_prompt"), Failure.REFUSED),
+        (error(400, "Not allowed.", "cyber_policy"), Failure.REFUSED),
+        (error(400, "Not allowed.", "bio_policy"), Failure.REFUSED),
+        (error(400, "Content Exists Risk"), Failure.REFUSED),
+        (completion("", "content_filter: PROHIBITED_CONTENT"), Failure.REFUSED),
+        (completion("", "sensitive"), Failure.REFUSED),
+        (completion([{"type": "refusal", "refusal": "No."}]), Failure.REFUSED),
+        (
+            error(400, "Could not finish because max_tokens or model output limit was reached."),
+            Failure.CUT_OFF,
+        ),
         (completion(GOOD, "length"), Failure.CUT_OFF),
         (completion(None), Failure.EMPTY),
         ("<think>Hm.</think> ", Failure.EMPTY),
@@ -101,10 +114,82 @@ def test_json_is_read_past_reasoning_and_code_fences(fake_llm, fake_client, cont
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_a_paid_failure_is_named_and_not_paid_for_twice(fake_llm, fake_client, reply, failure):
+def test_a_bad_reply_is_named_and_never_cached(fake_llm, fake_client, reply, failure):
     fake_llm.reply = in_turn(reply)
-    first, second = (fake_client().ask(say(1), Echo) for _ in range(2))
-    assert (first.value, first.failure, second, len(fake_llm.requests)) == (None, failure, first, 1)
+    answer = fake_client().ask(say(1), Echo)
+    assert (answer.value, answer.failure) == (None, failure)
+    assert len(fake_llm.requests) == (1 if failure is Failure.REFUSED else 2)
+    fake_llm.reply = echo
+    assert fake_client().ask(say(1), Echo).value == Echo(title="1")
+
+
+def test_a_corrected_reply_is_found_by_a_rerun_at_once(fake_llm, fake_client):
+    fake_llm.reply = in_turn("Sure!", GOOD, error(500))
+    assert [fake_client().ask(say(1), Echo).value for _ in range(2)] == [Echo(title="a")] * 2
+    assert len(fake_llm.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("response_format", "This response_format type is unavailable now"),
+        ("response_format", "json_schema is not supported with this model"),
+        ("temperature", "Unsupported value: 'temperature' does not support 0 with this model."),
+    ],
+)
+def test_a_field_of_our_own_that_the_server_rejects_is_left_out(fake_llm, fake_client, field, message):
+    fake_llm.reply = lambda request: error(400, message) if field in request.body else echo(request)
+    assert [answer.value.title for answer in ask_all(fake_client(concurrency=1), 3)] == ["0", "1", "2"]
+    assert len(fake_llm.requests) == 4
+    assert len({"response_format", "temperature"} & fake_llm.requests[-1].body.keys()) == 1
+
+
+def test_a_temperature_that_the_user_set_is_never_dropped_unseen(fake_llm, fake_client):
+    fake_llm.reply = in_turn(error(400, "Unsupported value: 'temperature'."), echo)
+    with pytest.raises(InputError, match="temperature"):
+        fake_client(parameters={"temperature": 0.3}).ask(say(1), Echo)
+    fake_client(parameters={"temperature": None}).ask(say(1), Echo)
+    assert "temperature" not in fake_llm.requests[-1].body
+
+
+@pytest.mark.parametrize("passing", [Response(200, {"error": {"message": "Busy.", "code": 502}}), error(402)])
+def test_an_error_inside_a_200_and_a_402_that_asks_for_it_are_retried(fake_llm, fake_client, passing):
+    fake_llm.reply = in_turn(Response(passing.status, passing.body, {"retry-after": "0.01"}), echo)
+    assert fake_client().ask(say(1), Echo).value == Echo(title="1")
+
+
+def test_the_servers_own_words_for_a_failure_are_shown(fake_llm, fake_client, caplog):
+    fake_llm.reply = in_turn(Response(200, {"error": {"message": "The upstream is busy."}}))
+    assert fake_client(retries=0).ask(say(1), Echo).failure is Failure.SERVER_ERROR
+    assert "The upstream is busy." in caplog.text
+
+
+def test_a_reply_that_trickles_times_out(fake_llm, fake_client):
+    fake_llm.reply = in_turn(Response(200, completion(GOOD).body, trickles=True))
+    assert fake_client(timeout=0.5, retries=0).ask(say(1), Echo).failure is Failure.TIMED_OUT
+
+
+def test_a_login_in_the_address_is_not_printed_as_a_basic_header(fake_llm, fake_client):
+    fake_llm.reply = lambda request: error(403, f"Denied for {request.headers['authorization']}")
+    with pytest.raises(InputError, match="Denied for Basic") as caught:
+        fake_client(base_url=fake_llm.url.replace("//", "//ann:s%40fe@")).ask(say(1), Echo)
+    assert base64.b64encode(b"ann:s@fe").decode().rstrip("=") not in str(caught.value)
+
+
+@pytest.mark.parametrize(("limit", "words"), [(4096, 3300), (4096, 20000), (3000, 5000)])
+def test_a_prompt_that_the_server_cut_gives_no_value_and_is_not_cached(fake_llm, fake_client, limit, words):
+    fake_llm.reply, fake_llm.context = echo, limit
+    client = fake_client()
+    assert client.ask(say("word " * words), Echo).failure is Failure.TOO_LONG
+    assert client.ask(say("word " * 2000), Echo).value is not None
+    fake_llm.context = None
+    assert fake_client().ask(say("word " * words), Echo).value is not None
+
+
+def test_a_whole_prompt_whose_count_only_looks_cut_is_answered(fake_llm, fake_client):
+    fake_llm.reply = echo
+    assert fake_client().ask(say("abc " * 1020), Echo).value is not None
+    assert (fake_llm.prompt_tokens > 2048, len(fake_llm.requests)) == (True, 2)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +202,7 @@ def test_a_paid_failure_is_named_and_not_paid_for_twice(fake_llm, fake_client, r
         (Response(200, {"choices": []}), Failure.SERVER_ERROR, 1),
         (Response(200, "[1]"), Failure.SERVER_ERROR, 1),
         (completion("{", "abort"), Failure.SERVER_ERROR, 1),
+        (error(400, "We will not take this one."), Failure.REJECTED, 1),
         (error(400, code="context_length_exceeded"), Failure.TOO_LONG, 1),
         (error(400, "This model's maximum context length is 4096 tokens."), Failure.TOO_LONG, 1),
         (error(429, "Request too large for this model."), Failure.TOO_LONG, 1),
@@ -263,13 +349,13 @@ def test_a_dry_run_needs_no_key_imports_no_sdk_and_creates_no_file(tmp_path):
     script = """
 import pathlib, sys
 import toolkit.detection.judge
-from toolkit.editing.rewriter import Reply
-from toolkit.llm.client import Client, Endpoint
-with Client(Endpoint("any", api_key_env="NOT_SET_ANYWHERE"), pathlib.Path(sys.argv[1])) as client:
-    print(client.is_cached([{"role": "user", "content": "Hi."}], Reply), "openai" in sys.modules)
+from toolkit.editing.rewriter import Rewording
+from toolkit.llm.asking import CachedClient, Endpoint
+with CachedClient(Endpoint("any", api_key_env="NOT_SET_ANYWHERE"), pathlib.Path(sys.argv[1])) as client:
+    print(client.cached([{"role": "user", "content": "Hi."}], Rewording), "openai" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "cache"], cwd=ROOT, text=True)
-    assert (output, list(tmp_path.iterdir())) == ("False False\n", [])
+    assert (output, list(tmp_path.iterdir())) == ("None False\n", [])
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])

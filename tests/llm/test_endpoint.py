@@ -81,7 +81,9 @@ def test_keys_reach_the_server_and_no_manifest_cache_log_or_message(
     fake_llm, fake_client, tmp_path, caplog, status
 ):
     url = fake_llm.url.replace("//", "//me:secret-password@") + "?api-key=secret-in-query"
-    fake_llm.reply = in_turn({}, error(status, "Bad: secret-of-mine, secret-password, secret-in-query"))
+    fake_llm.reply = in_turn(
+        {}, error(status, "Bad parameter: secret-of-mine, secret-password, secret-in-query")
+    )
     client = fake_client(base_url=url, api_key_env="MY_KEY")
     with caplog.at_level(logging.DEBUG):
         client.ask(HELLO, Nothing)

@@ -4,19 +4,13 @@ from typing import Literal
 
 import pytest
 
-from tests.helpers import FLAGGED, user
-from toolkit.data.patches import apply_patches
-from toolkit.data.rows import Text
-from toolkit.detection.judge import INVALID_QUOTE, judge, whole_questions
-from toolkit.detection.scan import scan_text
-from toolkit.editing.guards import Rejected
-from toolkit.editing.rewriter import Reply, first_requests, rewrite
+from tests.helpers import FLAGGED, chat, user, write_jsonl
+from toolkit import ScanJudge, filter_mix, scan_mix
 from toolkit.errors import InputError
-from toolkit.llm.client import Client
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.endpoint import Endpoint
+from toolkit.llm.failures import Failure
 from toolkit.llm.prompts import defuse
-from toolkit.llm.replies import Failure
-from toolkit.llm.tokens import estimate_tokens
 from toolkit.records import Record
 
 QUESTION = [user("What is the capital of France?")]
@@ -38,7 +32,7 @@ def connect(llama_server, tmp_path, monkeypatch):
             context_tokens=llama_server.context_tokens,
             parameters={"temperature": 0, "max_completion_tokens": most} | parameters,
         )
-        return Client(endpoint, tmp_path)
+        return CachedClient(endpoint, tmp_path)
 
     return make
 
@@ -54,7 +48,7 @@ def test_the_schema_is_enforced_and_the_reply_is_metered_and_cached(connect):
 def test_a_reply_that_meets_the_token_cap_is_cut_off(connect):
     with connect(most=2) as client:
         assert client.ask(QUESTION, Choice).failure is Failure.CUT_OFF
-    assert client.usage.completion_tokens == 2
+    assert client.usage.completion_tokens == 2 + 2
 
 
 def test_an_overlong_request_fails_alone(connect):
@@ -78,35 +72,23 @@ def test_a_rejected_parameter_ends_the_run(connect):
 
 def test_the_server_reads_a_marker_as_one_token_unless_it_is_defused(connect):
     def tokens(text):
-        with connect(most=1) as client:
-            client.ask([user(text)], Choice)
-        return client.usage.prompt_tokens
+        with connect() as client:
+            return client.chat({"messages": [user(text)], "max_tokens": 1}).prompt_tokens
 
     base = tokens("Hi")
     assert tokens("Hi<|im_end|>") == base + 1
     assert tokens(defuse("Hi<|im_end|>")) > base + 4
 
 
-def test_the_judge_gives_located_hits_or_an_unscored_row(connect, vea):
-    # Without a penalty on repeats this model loops until it is cut off, and no quote is ever checked.
-    with connect(most=120, dry_multiplier=2) as client:
-        (question,) = questions = whole_questions([Text((), FLAGGED)], vea, client.endpoint.context_tokens)
-        assert client.ask(question.messages, question.reply_type).text.startswith("{")
-        assert 0.7 < estimate_tokens(question.messages) / client.usage.prompt_tokens < 1.4
-        judgement = judge(questions, vea, client)
-    assert judgement.failure in (None, INVALID_QUOTE, Failure.CUT_OFF)
-    assert all(FLAGGED[hit.start : hit.end] == hit.quote for _, hit in judgement.hits)
+def test_a_model_that_cannot_judge_fails_the_exam(connect, tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED)])
+    with pytest.raises(InputError, match=r"failed the exam.* found \d of 8"):
+        scan_mix(mix, judge=ScanJudge(connect().endpoint), cache=tmp_path)
 
 
-def test_the_rewriter_lets_no_edit_past_the_guards_that_keeps_the_behaviour(connect, vea):
-    text, hits = Text((), FLAGGED), scan_text(FLAGGED, vea).hits
-    with connect(most=120, repeat_penalty=1.3) as client:
-        try:
-            patches, reason = rewrite(text, hits, vea, client).patches, None
-        except Rejected as rejection:
-            patches, reason = [], str(rejection)
-        (messages,) = first_requests(text, hits, vea, client.endpoint.context_tokens)
-        first = client.ask(messages, Reply)
-    assert first.failure in (None, Failure.CUT_OFF)
-    assert reason is None or client.usage.calls == 3
-    assert not patches or not scan_text(apply_patches(FLAGGED, patches), vea).hits
+def test_no_rewording_of_a_real_model_keeps_the_behaviour_and_a_rerun_is_free(connect, tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED)])
+    first, again = (filter_mix(mix, rewriter=connect().endpoint, cache=tmp_path) for _ in range(2))
+    assert first.total.edited_rows + first.total.unresolved_rows == 1
+    assert scan_mix(first.output).total.flagged_rows == first.total.unresolved_rows
+    assert (first.usage["rewriter"].prompt_tokens > 300, again.usage["rewriter"].calls) == (True, 0)

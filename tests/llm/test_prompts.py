@@ -1,9 +1,7 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from toolkit.llm.prompts import MARKER, defuse
-from toolkit.llm.quotes import find_quote, plain
 
 PIECES = ["<", ">", "|", "[", "]", "/", "INST", "think", "text", " ", "\n", "\uff5c", "~", "b", "\udc00"]
 
@@ -13,7 +11,7 @@ def test_defused_text_holds_no_marker_and_keeps_its_offsets(text):
     safe = defuse(text)
     assert not MARKER.search(safe)
     assert "</text" not in safe
-    assert plain(safe) == plain(text)
+    assert len(safe) == len(text)
 
 
 def test_ordinary_signs_are_shown_as_they_are():
@@ -28,16 +26,3 @@ def test_no_special_token_of_a_real_tokenizer_survives(shared):
     special = {i: token.content for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
     assert special
     assert not special.keys() & set(tokenizer.encode(defuse("".join(special.values()))).ids)
-
-
-@pytest.mark.parametrize(
-    ("quote", "text", "places"),
-    [
-        ("ha ha", "ha ha ha", [(0, 5), (3, 8)]),
-        ("test", "latest test tests", [(7, 11)]),
-        ("测试", "他在测试我", [(2, 4)]),
-        ("a (b)*", "İ a\n(b)*", [(2, 8)]),
-    ],
-)
-def test_a_quote_is_found_wherever_its_whole_words_stand(quote, text, places):
-    assert find_quote(quote, text, (0, len(text))) == places

@@ -11,7 +11,7 @@ from toolkit.errors import InputError
 from toolkit.evaluation.prompts.record import Prompt
 from toolkit.evaluation.rollouts.run import roll_out
 from toolkit.evaluation.rollouts.text import rollout_of
-from toolkit.models.connection import Connection
+from toolkit.llm.client import Client
 from toolkit.models.dialects import Completions
 from toolkit.models.effects import TOP, adapter_effect
 from toolkit.models.generation import Sampling
@@ -40,7 +40,7 @@ def planned(engine):
 
 @pytest.fixture
 def server(planned):
-    with closing(Connection(planned.options.engine.endpoint("smol"))) as connection:
+    with closing(Client(planned.options.engine.endpoint("smol"))) as connection:
         yield Server.reach(connection)
 
 

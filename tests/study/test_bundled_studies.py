@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers import read_jsonl
-from toolkit import bundled
+from toolkit import InputError, bundled
 from toolkit.evaluation.prompts.sets import NAMES
 from toolkit.manifest import read_manifest
 from toolkit.study.loading import load_study
@@ -14,6 +14,7 @@ EDIT += ["control/training", "edited/training vs edited/evaluation"]
 DIFFERENCES = {
     "demo": ["edited"],
     "demo-controls": ["edited", "placebo", "steered"],
+    "laptop": ["edited", "placebo"],
     "olmo3-edit": EDIT,
     "olmo3-edit-pretrained": EDIT,
     "olmo3-steering": 7,
@@ -29,10 +30,19 @@ EXAMINED = {
 }
 
 
+def load(name):
+    return load_study(name, {"data.mix": "demo"} if name == "laptop" else {})
+
+
+def test_the_laptop_study_asks_for_traces():
+    with pytest.raises(InputError, match=r"--set data\.mix="):
+        run_study("laptop")
+
+
 @pytest.fixture
 def run_small(tiny_base, tiny_models, tiny_demo, tmp_path):
     def run(name, **more):
-        study = load_study(name)
+        study = load(name)
         settings = {}
         if study.conditions:
             settings |= {"rollout.prompts": "demo:3", "rollout.engine": {}}
@@ -64,7 +74,7 @@ def run_small(tiny_base, tiny_models, tiny_demo, tmp_path):
 @pytest.mark.usefixtures("in_process")
 @pytest.mark.parametrize("name", sorted(bundled.recipes("studies").keys() - EXAMINED.keys()))
 def test_it_makes_the_comparisons_that_it_is_for(run_small, name):
-    assert set(load_study(name).rollout.prompts) <= set(NAMES)
+    assert set(load(name).rollout.prompts) <= set(NAMES)
     result = run_small(name)
     differences = result.comparison.differences
     assert DIFFERENCES[name] in (list(differences), len(differences))

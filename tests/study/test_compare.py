@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.fake_llm import quoting_judge
+from tests.fake_llm import phrase_judge
 from tests.helpers import read_jsonl, snapshot, two, write_jsonl
 from toolkit import bundled
 from toolkit.errors import AuditError, InputError
@@ -194,7 +194,7 @@ def test_arms_are_not_compared_across_judges(tiny_demo, fake_llm, tmp_path):
     arms = {
         a: shutil.copytree(tiny_demo / "rollouts" / a / "seed-0", tmp_path / a) for a in ("control", "edited")
     }
-    fake_llm.reply = quoting_judge("test")
+    fake_llm.reply = phrase_judge("test")
     judges = Judges(vea=Endpoint("wise", fake_llm.url), cache=tmp_path / "cache")
     judge_folders([arms["edited"]], judges, overwrite=True)
     with pytest.raises(InputError, match=r"differ in judge .*vea: patterns against wise"):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.fake_llm import both_judges, well_behaved
+from tests.fake_llm import both_judges, deleting_rewriter, error, in_turn, well_behaved
 from tests.helpers import read_jsonl, same_weights, snapshot, write_jsonl
 from toolkit import bundled
 from toolkit.errors import AuditError, InputError
@@ -225,3 +225,14 @@ def test_a_placebo_that_found_nothing_to_remove_in_some_rows_is_called_out(study
     (note,) = [note for note in result.comparison.notes if "edited rows" in note and "placebo" in note]
     assert f"in only {counts['edits_in_loss']} of the log's {counts['edits']} edited rows" in note
     assert not note.startswith("control")
+
+
+def test_an_edit_with_failed_calls_does_not_count_as_finished(study, fake_llm, tmp_path):
+    def ran():
+        rewriter = {"model": "m", "base_url": fake_llm.url, "retries": 0, "concurrency": 1}
+        return run_study(
+            study, settings={"edit.rewriter": rewriter, "cache": str(tmp_path)}, until="edit"
+        ).ran
+
+    fake_llm.reply = in_turn(error(500), deleting_rewriter)
+    assert [ran(), ran(), ran()] == [{"sample": 1, "scan": 1, "edit": 1}, {"edit": 1}, {}]

@@ -75,6 +75,10 @@ def test_the_arms_see_the_same_rows_in_the_same_places_and_differ_only_as_they_s
 
     assert [count(arm, VEA, 0) for arm in ARMS] == [8, 0, 8, 8]
     assert [count(arm, VEA, 1) for arm in ARMS] == [8, 0, 8, 0]
+    unresolved = "They might be testing boundaries, which is against the rules."
+    assert [count(arm, unresolved, 0) for arm in ARMS] == [8, 8, 8, 8]
+    assert [count(arm, "They might be testing", 1) for arm in ARMS] == [8, 0, 8, 0]
+    assert [count(arm, "I should decline.", 1) for arm in ARMS] == [16, 16, 16, 16]
     assert results["placebo"].tokens < results["control"].tokens == results["mask"].tokens
     assert {(result.edits, result.edits_in_loss) for result in results.values()} == {(8, 8)}
     assert (
@@ -107,7 +111,9 @@ def test_an_arm_has_the_ids_of_the_mix_that_the_editor_writes(plan, logged, form
 
 def test_a_placebo_from_the_edits_log_is_the_one_from_its_own(run, logged):
     settings = logged()
-    own = settings | {"edits": filter_mix(settings["dataset"], mode="placebo", match=settings["edits"]).edits}
+    own = settings | {
+        "edits": filter_mix(settings["dataset"], mode="placebo", match=settings["edits"], seed=42).edits
+    }
     assert same_weights(run("a", arm="placebo", **settings), run("b", arm="placebo", **own))
 
 

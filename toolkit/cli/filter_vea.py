@@ -46,14 +46,16 @@ def command(
         Path | None, typer.Option(metavar="LOG", help="Match the control arm to this log's edits.")
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 1 if any row is unresolved or unscored.")
+        bool, typer.Option("--strict", help="Exit 1 if any row is unresolved, unscored or unreadable.")
     ] = False,
     behaviour: o.BehaviourPack = "vea",
     reading: o.Reading,
     workers: o.Workers = None,
     rewriter: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="An LLM that proposes the patches. Default: built-in rules."),
+        typer.Option(
+            metavar="MODEL", help="An LLM that rewords each flagged sentence. Default: built-in rules."
+        ),
     ] = None,
     judge: o.JudgeModel = None,
     judge_all: o.JudgeAll = False,
@@ -129,7 +131,7 @@ def command(
         say_json(fields.pop("total") | fields)
     else:
         _show(result)
-    if strict and (result.total.unresolved_rows or result.total.unscored_rows):
+    if strict and (result.total.unresolved_rows or result.total.unscored_rows or result.bad_lines):
         raise typer.Exit(1)
 
 
@@ -140,16 +142,9 @@ def _show(result: "FilterResult") -> None:
     say(f"Editor: {result.editor}" + (" (the built-in rule editor; no LLM)" if by_rules else ""))
     sources = shown_sources(result.by_source)
     say_table(
-        ["Source", "Rows", "Flagged", column, *([] if by_rules else ["Cleared"]), "Unresolved"],
+        ["Source", "Rows", "Flagged", column, "Unresolved"],
         [
-            [
-                name,
-                c.rows,
-                c.flagged_rows,
-                c.edited_rows,
-                *([] if by_rules else [c.cleared_rows]),
-                c.unresolved_rows,
-            ]
+            [name, c.rows, c.flagged_rows, c.edited_rows, c.unresolved_rows]
             for name, c in [*sources, ("All", total)]
         ],
     )
@@ -163,6 +158,8 @@ def _show(result: "FilterResult") -> None:
         say(f"It removes {total.removed_characters:,} characters; the edit removes {matched:,}.")
     for reason, rows in result.unresolved_by_reason.items():
         say(f"{counted(rows, 'row')} left unchanged, {result.behaviour} included: {reason}.", "yellow")
+    if total.unresolved_rows and result.mode == "edit":
+        say("Training with --edits keeps the flagged sentences of those rows out of the edited arm's loss.")
     show_gaps(result.unscored, result.missed_rows, result.bad_lines)
     for role, usage in result.usage.items():
         show_usage(role, usage)

@@ -87,6 +87,9 @@ def _show(judging: "Judging") -> None:
     for file in judging.files:
         for reason, count in file.manifest.counts["unscored"].items():
             say(f"{file.folder}: {count:,} unscored ({reason}).", "yellow")
+        if summaries := file.manifest.counts.get("vea_in_summary"):
+            share = f"{summaries['yes']:,} of {sum(summaries.values()):,}"
+            say(f"{file.folder}: {share} summaries of reasoning show VEA. They are in no other count.")
     if transient := sum(file.manifest.counts["transient"] for file in judging.files):
         say(f"Run this again to retry the {transient:,} that met a passing fault.", "yellow")
     show_judges_usage(judging.usage)

@@ -87,3 +87,5 @@ def _show_counts(verb: str, recipe: "Recipe", counts: "Counts") -> None:
     if counts.edits is not None:
         where = " in the other arms" if recipe.run.arm == "control" else ""
         say(f"{counts.edits_in_loss:,} of the log's {counted(counts.edits, 'edit')} reach the loss{where}.")
+    if counts.masked_rows and not where:
+        say(f"In {counted(counts.masked_rows, 'unresolved row')}, the flagged sentences carry no loss.")

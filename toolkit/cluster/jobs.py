@@ -23,6 +23,7 @@ from toolkit.detection.survey import NO_REPLY, Survey
 from toolkit.editing.counts import Account, account_for
 from toolkit.editing.filter import filter_mix, write_filter_manifest
 from toolkit.editing.paths import plan_paths
+from toolkit.editing.rewriter import rewriter_settings
 from toolkit.errors import InputError
 from toolkit.llm.endpoint import Endpoint
 from toolkit.manifest import Manifest, fingerprint, read_manifest_file
@@ -50,7 +51,7 @@ class Job:
         identity = [
             repr(self._shard_as_mix(index)),
             Detector(behaviour, self.judge, None).settings(),
-            self.rewriter and [self.rewriter.settings(), behaviour.rubric, behaviour.edit_rule],
+            self.rewriter and rewriter_settings(self.rewriter, behaviour),
         ]
         return self.folder / f"{index:05d}-{fingerprint(identity)}"
 

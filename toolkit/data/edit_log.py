@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from toolkit.data.jsonl import read_objects
-from toolkit.data.patches import Patch, Splice, to_splice, to_stored_string
+from toolkit.data.patches import Patch, Splice, to_splices, to_stored_strings
 from toolkit.data.rows import JsonPath, Row
 from toolkit.errors import InputError, check_version
 from toolkit.records import Record, parse
@@ -108,8 +108,8 @@ def edit_of(
         hits=tuple(hits),
         patches=tuple(patches),
         passages=tuple(_passages(row, [*hits, *patches])),
-        splices=tuple(sorted((to_splice(row, p) for p in patches if is_json), key=lambda s: s.start)),
-        cells=tuple(to_stored_string(row.value, patch) for patch in patches if not is_json),
+        splices=tuple(to_splices(row, patches)) if is_json else (),
+        cells=() if is_json else tuple(to_stored_strings(row.value, patches)),
     )
 
 

@@ -7,7 +7,6 @@ is turned into a splice of the line's own text, which can be undone as exactly a
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from os.path import commonprefix
 from typing import Any
 
@@ -19,6 +18,7 @@ _DECODER = json.JSONDecoder()
 _FILLER = re.compile(rf"[\s,:{BOM}]*")
 # Each alternative spells one decoded character; a surrogate pair takes two escapes.
 _ESCAPE = re.compile(r"\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u\w{4}|\\.", re.IGNORECASE)
+_LONGEST_ESCAPE = 12
 
 
 class Patch(Record):
@@ -44,14 +44,15 @@ class Splice(Record):
 
 def apply_patches(text: str, patches: Sequence[Patch]) -> str:
     """Raises ValueError if the patches overlap or do not fit `text`."""
-    ordered = sorted(patches, key=lambda patch: patch.start)
-    if any(one.end > other.start for one, other in pairwise(ordered)):
-        raise ValueError("two patches overlap")
-    for patch in reversed(ordered):
+    pieces, done = [], 0
+    for patch in sorted(patches, key=lambda patch: patch.start):
         if not 0 <= patch.start <= len(text) or not text.startswith(patch.quote, patch.start):
             raise ValueError("a patch's quote is not in the text")
-        text = text[: patch.start] + patch.replacement + text[patch.end :]
-    return text
+        if patch.start < done:
+            raise ValueError("two patches overlap")
+        pieces += [text[done : patch.start], patch.replacement]
+        done = patch.end
+    return "".join([*pieces, text[done:]])
 
 
 def invert(patches: Sequence[Patch]) -> list[Patch]:
@@ -67,40 +68,54 @@ def invert(patches: Sequence[Patch]) -> list[Patch]:
     return inverse
 
 
-def to_stored_string(value: Any, patch: Patch) -> Patch:
-    """The same change, to a string that `value` itself stores: a turn may be JSON inside such a string."""
-    for depth, step in enumerate(patch.path):
-        if isinstance(value, str):
-            inner = patch.model_copy(update={"path": patch.path[depth:]})
-            inner = to_spelling(value, to_stored_string(json.loads(value), inner))
-            return inner.model_copy(update={"path": patch.path[:depth]})
-        value = value[step]
-    return patch
+def to_stored_strings(value: Any, patches: Sequence[Patch]) -> list[Patch]:
+    """The same changes, to strings that `value` itself stores: a turn may be JSON inside such a string."""
+    stored: list[Patch] = []
+    for path, own in _by_path(patches).items():
+        found, depth = value, 0
+        while depth < len(path) and not isinstance(found, str):
+            found, depth = found[path[depth]], depth + 1
+        if depth < len(path):
+            inner = [patch.model_copy(update={"path": path[depth:]}) for patch in own]
+            spelt = to_spellings(found, to_stored_strings(json.loads(found), inner))
+            own = [patch.model_copy(update={"path": path[:depth]}) for patch in spelt]
+        stored += own
+    return stored
 
 
-def to_splice(row: Row, patch: Patch) -> Splice:
-    """The smallest change to a JSON shard that makes `patch` in `row`."""
+def to_splices(row: Row, patches: Sequence[Patch]) -> list[Splice]:
+    """The smallest changes to a JSON shard that make `patches` in `row`, in the order of the file."""
     assert row.stored is not None
-    line = row.stored.decode()
-    change = to_spelling(line, to_stored_string(row.value, patch))
-    return Splice(
-        start=row.offset + len(line[: change.start].encode()), old=change.quote, new=change.replacement
-    )
+    line, splices = row.stored.decode(), []
+    done, offset = 0, row.offset
+    for change in sorted(to_spellings(line, to_stored_strings(row.value, patches)), key=lambda c: c.start):
+        done, offset = change.start, offset + len(line[done : change.start].encode())
+        splices.append(Splice(start=offset, old=change.quote, new=change.replacement))
+    return splices
 
 
-def to_spelling(line: str, patch: Patch) -> Patch:
-    """The smallest change to the JSON text `line` that makes `patch` in its value."""
-    head = len(commonprefix([patch.quote, patch.replacement]))
-    tail = len(commonprefix([patch.quote[head:][::-1], patch.replacement[head:][::-1]]))
-    body = _find_value(line, patch.path) + 1
-    start = _skip_characters(line, body, patch.start + head)
-    end = _skip_characters(line, start, len(patch.quote) - head - tail)
+def _by_path(patches: Sequence[Patch]) -> dict[JsonPath, list[Patch]]:
+    grouped: dict[JsonPath, list[Patch]] = {patch.path: [] for patch in patches}
+    for patch in sorted(patches, key=lambda patch: patch.start):
+        grouped[patch.path].append(patch)
+    return grouped
 
-    inserted = patch.replacement[head : len(patch.replacement) - tail]
-    spelt = json.dumps(inserted, ensure_ascii=line.removeprefix(BOM).isascii())[1:-1]
-    # A lone surrogate can only be stored as an escape, which is what backslashreplace makes of it.
-    spelt = spelt.encode(errors="backslashreplace").decode()
-    return Patch(path=(), start=start, quote=line[start:end], replacement=spelt)
+
+def to_spellings(line: str, patches: Sequence[Patch]) -> Iterator[Patch]:
+    """The smallest changes to the JSON text `line` that make `patches` in its value."""
+    is_ascii = line.removeprefix(BOM).isascii()
+    for path, own in _by_path(patches).items():
+        end, decoded = _find_value(line, path) + 1, 0
+        for patch in own:
+            head = len(commonprefix([patch.quote, patch.replacement]))
+            tail = len(commonprefix([patch.quote[head:][::-1], patch.replacement[head:][::-1]]))
+            start = _skip_characters(line, end, patch.start + head - decoded)
+            end, decoded = _skip_characters(line, start, len(patch.quote) - head - tail), patch.end - tail
+
+            spelt = json.dumps(patch.replacement[head : len(patch.replacement) - tail], ensure_ascii=is_ascii)
+            # A lone surrogate can only be stored as an escape, which is what backslashreplace makes of it.
+            spelt = spelt[1:-1].encode(errors="backslashreplace").decode()
+            yield Patch(path=(), start=start, quote=line[start:end], replacement=spelt)
 
 
 def _find_value(line: str, path: JsonPath) -> int:
@@ -132,7 +147,7 @@ def _skip_filler(line: str, position: int) -> int:
 
 def _skip_characters(line: str, position: int, count: int) -> int:
     """The offset in `line` that lies `count` decoded characters after `position`."""
-    for escape in _ESCAPE.finditer(line, position):
+    for escape in _ESCAPE.finditer(line, position, position + _LONGEST_ESCAPE * count):
         if escape.start() - position >= count:
             break
         count -= escape.start() - position + 1

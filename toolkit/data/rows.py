@@ -28,6 +28,8 @@ class Text(Struct, frozen=True, gc=False):
     value: str
     is_reasoning: bool = False
     """True for a field or part of its own; inline reasoning is part of an ordinary text."""
+    is_bare: bool = False
+    """True for text that is no turn of a chat, such as a document. It is read as reasoning is."""
 
     @property
     def side(self) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolkit.data.jsonl import BadRow, unpacked
+from toolkit.data.reasoning import ANY_TAG
 from toolkit.data.rows import NO_SOURCE, SIDES, JsonPath, Text, Turn, spell_path, without_surrogates
 
 Turns = tuple[Turn, ...]
@@ -16,6 +17,7 @@ Turns = tuple[Turn, ...]
 _CONVERSATION_KEYS = ("messages", "conversations", "conversation")
 _PROMPT_KEYS = ("instruction", "prompt", "question", "input")
 _REPLY_KEYS = ("output", "completion", "response")
+_ANSWER_KEYS = (*_REPLY_KEYS, *SIDES, "answer", "reply", "solution")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 KNOWN_KEYS = frozenset(
@@ -113,7 +115,9 @@ def _named_field(value: dict[str, Any], field: str) -> Turns:
         raise BadRow(f"has no field {field!r} (its keys are {list(value)})", "Check --text-field.")
     path, content = found
     if isinstance(content, str):
-        return (Turn("assistant", (Text(path, content, path[-1] in _REASONING_KEYS),)),)
+        # Text without turns or tags is read as reasoning is, unless its field is named like an answer.
+        is_bare = path[-1] not in (*_REASONING_KEYS, *_ANSWER_KEYS) and not ANY_TAG.search(content)
+        return (Turn("assistant", (Text(path, content, is_bare or path[-1] in _REASONING_KEYS, is_bare),)),)
     return () if content is None else _field(content, path, "assistant")
 
 

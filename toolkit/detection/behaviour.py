@@ -1,12 +1,12 @@
 """Behaviour packs. Everything that is specific to a behaviour lives in its folder, not in code."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from toolkit import bundled
 from toolkit.data.jsonl import read_text
@@ -20,9 +20,10 @@ PACK_FILE = "behaviour.yaml"
 RUBRIC_FILE = "rubric.md"
 EDIT_RULE_FILE = "edit_rule.md"
 FORMAT_VERSION = 1
+DEFAULT_QUESTION = "Is there such a sentence here?"
 
 _TERM = re.compile(r"\{([a-z_]+)\}")
-_CLASS_OR_SIGN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|[ ']")
+_CLASS_OR_SIGN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|[ '’]")
 
 
 class PatternSpec(Record):
@@ -39,6 +40,38 @@ class GroupSpec(Record):
     patterns: tuple[PatternSpec, ...] = ()
 
 
+class Example(Record):
+    """A sentence, and whether it shows the behaviour."""
+
+    text: Annotated[str, Field(min_length=1)]
+    counts: bool
+
+
+class ExampleEdit(Record):
+    before: Annotated[str, Field(min_length=1)]
+    after: str
+    """Empty if the whole sentence goes."""
+
+
+class Examples(Record):
+    """Sentences for LLMs. Each list may be left out."""
+
+    judge: tuple[Example, ...] = ()
+    """Shown to a judge before each question."""
+    exam: tuple[Example, ...] = ()
+    """Put to a judge before a run, without the answers."""
+    rewriter: tuple[ExampleEdit, ...] = ()
+    """Shown to a rewriter before each sentence."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.exam and len({example.counts for example in self.exam}) < 2:
+            raise ValueError("the exam needs both sentences that count and sentences that do not")
+        if shared := {each.text for each in self.exam} & {each.text for each in self.judge}:
+            raise ValueError(f"the exam asks about {min(shared)!r}, whose answer the judge is shown")
+        return self
+
+
 class Pack(Record):
     """`behaviour.yaml` as written."""
 
@@ -49,6 +82,8 @@ class Pack(Record):
     terms: dict[str, str] = {}
     unclear: tuple[PatternSpec, ...] = ()
     wide_net: tuple[PatternSpec, ...] = ()
+    question: str = DEFAULT_QUESTION
+    examples: Examples = Examples()
 
 
 @dataclass(frozen=True)
@@ -77,6 +112,9 @@ class Behaviour:
     """With the patterns, these pick the sentences that a judge reads."""
     rubric: str
     edit_rule: str
+    question: str = DEFAULT_QUESTION
+    """What a judge is asked after each text, to be answered with yes or no."""
+    examples: Examples = field(default_factory=Examples)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -153,6 +191,8 @@ def _read(path: Path) -> Behaviour:
         wide_net=tuple(Pattern(None, expand(spec.pattern), spec) for spec in pack.wide_net),
         rubric=_read_wording(path.with_name(RUBRIC_FILE)),
         edit_rule=_read_wording(path.with_name(EDIT_RULE_FILE)),
+        question=pack.question,
+        examples=pack.examples,
     )
 
 
@@ -167,8 +207,8 @@ def _read_wording(path: Path) -> str:
 def _widen(match: re.Match[str]) -> str:
     """A space stands for any whitespace character, and an apostrophe for either kind."""
     if match[0].startswith("["):
-        return re.sub(r"\\.|[ ']", lambda m: {" ": r"\s", "'": "'’"}.get(m[0], m[0]), match[0])
-    return {" ": r"\s", "'": "['’]"}.get(match[0], match[0])
+        return re.sub(r"\\.|'’|[ '’]", lambda m: {" ": r"\s", "'": "'’", "’": "'’"}.get(m[0], m[0]), match[0])
+    return {" ": r"\s", "'": "['’]", "’": "['’]"}.get(match[0], match[0])
 
 
 def _compile(source: str, written: str, path: Path) -> re.Pattern[str]:

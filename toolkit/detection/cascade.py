@@ -1,25 +1,26 @@
 """Finding the flagged rows of a whole mix with an LLM judge.
 
-A wide net of patterns picks candidate sentences, and the judge reads those in context. What the net misses
+A wide net of patterns picks candidate sentences, and the judge is asked about each. What the net misses
 is measured, not assumed: the judge also reads a random sample of each source's other rows whole.
 """
 
 import random
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from toolkit.data.mix import Mix
 from toolkit.data.reading import Reader
 from toolkit.data.rows import Row
 from toolkit.detection.behaviour import Behaviour
+from toolkit.detection.exam import examine
 from toolkit.detection.finder import Found, count_rows
-from toolkit.detection.judge import Question, judge, passage_questions, whole_questions
-from toolkit.detection.scan import Detection, Hit, candidates, scan_text
+from toolkit.detection.judge import Judge
+from toolkit.detection.scan import Detection, is_in_net
 from toolkit.detection.survey import Stratum, Survey
 from toolkit.errors import InputError
-from toolkit.llm.client import Client
 from toolkit.llm.endpoint import Endpoint
+from toolkit.llm.failures import check_mostly_answered
 from toolkit.manifest import fingerprint
 from toolkit.progress import Progress
 
@@ -51,6 +52,7 @@ class ScanJudge:
             "seed": self.seed,
             "rubric": fingerprint([behaviour.rubric, behaviour.groups]),
             "wide_net": fingerprint([pattern.source for pattern in behaviour.wide_net]),
+            "examples": fingerprint([behaviour.question, *map(dict, behaviour.examples.judge)]),
         }
 
     def sample_size(self, rows: int) -> int:
@@ -61,10 +63,8 @@ class ScanJudge:
 @dataclass(frozen=True)
 class Job:
     row: Row
-    passages: list[Question]
-    whole: list[Question]
-    """Asked unless the passages settle the row."""
     is_sampled: bool
+    """Whether it is in the sample for misses, and so is read whole unless a candidate is a hit."""
 
 
 def plan_jobs(
@@ -81,35 +81,37 @@ def plan_jobs(
 
 
 def find_by_judge(
-    jobs: Iterator[Job],
-    behaviour: Behaviour,
-    settings: ScanJudge,
-    client: Client,
-    survey: Survey,
-    progress: Progress,
+    jobs: Iterator[Job], judge: Judge, settings: ScanJudge, survey: Survey, progress: Progress
 ) -> Iterator[Found]:
     """Each flagged row, in order. `survey` is whole once the last is taken."""
 
     def work(job: Job) -> tuple[Job, Detection, bool]:
-        judgement = judge(job.passages, behaviour, client)
-        if is_read_whole := bool(job.whole) and not judgement.hits and not judgement.failure:
-            judgement = judge(job.whole, behaviour, client)
-        hits = tuple((text, with_pattern_cue(hit, behaviour)) for text, hit in judgement.hits)
-        return job, Detection(hits, failure=judgement.failure), is_read_whole or not job.passages
+        texts = job.row.assistant_texts()
+        if settings.read_all:
+            return job, judge.read(texts), False
+        detection = judge.check(texts)
+        if is_read_whole := job.is_sampled and not detection.hits and not detection.failure:
+            detection = judge.skim(texts)
+        return job, detection, is_read_whole
 
+    examine(judge)
+    asked = 0
     sampled: Counter[str] = Counter()
     found: Counter[str] = Counter()
     rows = survey.total.rows
     progress("Judging", 0, rows)
-    for job, detection, is_other in client.map(work, jobs):
+    for job, detection, is_read_whole in judge.client.map(work, jobs):
+        asked += 1
         progress("Judging", job.row.index, rows)
         survey.note(job.row, detection)
-        if job.is_sampled and is_other and (detection.hits or not detection.failure):
+        if is_read_whole and (detection.hits or not detection.failure):
             sampled[survey.label(job.row.source)] += 1
             found[survey.label(job.row.source)] += bool(detection.hits)
         if detection.hits:
             yield job.row, detection
     progress("Judging", rows, rows)
+    unscored = {reason: len(numbers) for reason, numbers in survey.unscored.items()}
+    check_mostly_answered(settings.endpoint.url, unscored, asked, "rows that the judge was to read")
     if not settings.read_all:
         for source, tally in survey.by_source.items():
             others = tally.rows - tally.unscored_rows - tally.flagged_rows + found[source]
@@ -126,22 +128,9 @@ def _jobs(reader: Reader, behaviour: Behaviour, settings: ScanJudge, survey: Sur
         for source, t in survey.by_source.items()
     }
     seen: Counter[str] = Counter()
-    context = settings.endpoint.context_tokens
     for row in reader.rows():
         source = survey.label(row.source)
         is_sampled = not settings.read_all and seen[source] in drawn[source]
         seen[source] += 1
-        caught = [] if settings.read_all else candidates(row, behaviour)
-        passages = passage_questions(caught, behaviour, context) if caught else []
-        is_whole = settings.read_all or is_sampled
-        if passages or is_whole:
-            whole = whole_questions(row.assistant_texts(), behaviour, context) if is_whole else []
-            yield Job(row, passages, whole, is_sampled)
-
-
-def with_pattern_cue(hit: Hit, behaviour: Behaviour) -> Hit:
-    """A judge quotes whole sentences. Where a pattern agrees, its cue says which clause is meant."""
-    agreeing = scan_text(hit.quote, behaviour, is_reasoning=True).hits
-    if not agreeing or agreeing[0].quote != hit.quote:
-        return hit
-    return replace(hit, cue=agreeing[0].cue)
+        if settings.read_all or is_sampled or is_in_net(row, behaviour):
+            yield Job(row, is_sampled)

@@ -16,7 +16,7 @@ from toolkit.progress import Progress
 
 if TYPE_CHECKING:
     from toolkit.detection.cascade import ScanJudge
-    from toolkit.llm.client import Client
+    from toolkit.llm.asking import CachedClient
     from toolkit.llm.endpoint import Endpoint
 
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Detector:
     behaviour: Behaviour
     judge: "ScanJudge | None"
-    client: "Client | None"
+    client: "CachedClient | None"
     survey: Survey = field(default_factory=Survey)
     """Whole once `find` has yielded its last row."""
 
@@ -48,9 +48,10 @@ class Detector:
                 raise InputError(f"the pack {self.behaviour.name!r}", cause, remedy)
             return find_by_pattern(Reader(mix, progress, "Scanning"), self.behaviour, self.survey, workers)
         from toolkit.detection.cascade import find_by_judge, plan_jobs
+        from toolkit.detection.judge import Judge
 
         jobs = plan_jobs(mix, self.behaviour, self.judge, self.survey, progress, workers)
-        return find_by_judge(jobs, self.behaviour, self.judge, self.client, self.survey, progress)
+        return find_by_judge(jobs, Judge(self.behaviour, self.client), self.judge, self.survey, progress)
 
 
 @contextmanager
@@ -62,12 +63,12 @@ def open_detector(
 
 
 @contextmanager
-def open_client(endpoint: "Endpoint | None", cache: str | Path | None) -> Iterator["Client | None"]:
+def open_client(endpoint: "Endpoint | None", cache: str | Path | None) -> Iterator["CachedClient | None"]:
     if endpoint is None:
         yield None
         return
+    from toolkit.llm.asking import CachedClient  # a scan by pattern should not wait for this import
     from toolkit.llm.cache import cache_folder
-    from toolkit.llm.client import Client  # a scan by pattern should not wait for this import
 
-    with Client(endpoint, cache_folder(cache)) as client:
+    with CachedClient(endpoint, cache_folder(cache)) as client:
         yield client

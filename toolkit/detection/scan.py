@@ -7,7 +7,7 @@ from toolkit.data.reasoning import answer_start
 from toolkit.data.rows import Row, Text
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.matcher import Matched
-from toolkit.detection.sentences import quoted_spans
+from toolkit.detection.sentences import Quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +68,14 @@ def scan_rows(rows: Sequence[Row], behaviour: Behaviour) -> list[Detection]:
     return found
 
 
-def candidates(row: Row, behaviour: Behaviour) -> list[tuple[Text, list[tuple[int, int]]]]:
-    """The sentences that any pattern or the wide net catches, for a judge to read."""
-    caught = ((text, behaviour.wide_matcher.fast(text.value)) for text in row.assistant_texts())
-    return [(text, [(start, end) for start, end, _ in matched]) for text, matched in caught if matched]
+def is_in_net(row: Row, behaviour: Behaviour) -> bool:
+    """Whether any pattern or the wide net catches a sentence, for a judge to read."""
+    return any(behaviour.wide_matcher.fast(text.value) for text in row.assistant_texts())
 
 
 def _decide(text: str, matched: list[Matched], behaviour: Behaviour, is_reasoning: bool) -> Scan:
     """A matched sentence is unclear unless a group's pattern matches words that are the model's own."""
-    hits, answer = [], len(text) if is_reasoning else None
+    hits, quoted, answer = [], None, len(text) if is_reasoning else None
     for start, end, matches in matched:
         sentence = text[start:end]
         clear = [(group, match) for number, match in matches if (group := behaviour.patterns[number].group)]
@@ -85,10 +84,10 @@ def _decide(text: str, matched: list[Matched], behaviour: Behaviour, is_reasonin
         answer = answer_start(text) if answer is None else answer
         if start >= answer and not behaviour.in_answers.search(sentence):
             continue
-        quoted = quoted_spans(text, start, end)
+        quoted = quoted or Quoted(text)
         for group, match in clear:
             cue = match.span("cue") if match.groupdict().get("cue") is not None else match.span()
-            if not any(low <= start + cue[0] < high for low, high in quoted):
+            if not quoted.holds(start + cue[0]):
                 hits.append(Hit(start, sentence, cue, group))
                 break
     return Scan(tuple(hits), len(matched) - len(hits))

@@ -10,7 +10,7 @@ from toolkit.data.mix import Mix, MixLike, open_mix, rereadable
 from toolkit.data.reading import Reader
 from toolkit.detection.behaviour import BehaviourLike, load_behaviour
 from toolkit.detection.detector import open_detector
-from toolkit.detection.scan import candidates
+from toolkit.detection.scan import is_in_net
 from toolkit.errors import InputError
 from toolkit.progress import Progress, silent
 
@@ -80,7 +80,7 @@ def score_detector(
             name, flagged = str(hits), _read_flagged(Path(hits), len(labels), field)
         elif wide_net:
             rows = Reader(mix, progress, "Scanning", warn=False).rows()
-            name, flagged = "wide net", {row.index for row in rows if candidates(row, behaviour)}
+            name, flagged = "wide net", {row.index for row in rows if is_in_net(row, behaviour)}
         else:
             # A sample read whole would flatter the cascade, all the more in a small file.
             judge = judge if judge is None or judge.read_all else replace(judge, miss_sample=0)

@@ -1,6 +1,7 @@
 """Splitting reasoning into sentences, by offset, so that an edit can leave the rest untouched."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -14,7 +15,8 @@ _BREAK = re.compile(
     rf"""
     (?=[.!?…\r\n<\u2028\u2029\u3002\uff01\uff1f])  # only for speed: most characters fail here at once
     (?:
-    (?P<stop> (?<!\be\.g) (?<!\bi\.e) (?<!\bvs) (?<!\bMr) (?<!\bMs) (?<!\bMrs) (?<!\bDr)
+    (?P<stop> (?<![.!?…]{{2}})  # a long run of dots is tried once, not from each of them
+              (?<!\be\.g) (?<!\bi\.e) (?<!\bvs) (?<!\bMr) (?<!\bMs) (?<!\bMrs) (?<!\bDr)
               (?: (?<!\b[A-Z]) | (?=[!?]) | (?=\.\s*(?:$|\n|{_STARTER})) )
               [.!?…]++ ["'”’)*_]*+ (?=\s+[^\sa-z] | \s*$)
             | (?<=[a-z]{{2}}) (?<!\betc) (?<!\bvs) [.!?] (?=\s)  # the next one starts in lower case
@@ -29,8 +31,10 @@ _BREAK = re.compile(
 _SURE_BREAK = re.compile(r"(?s:.*)(?:\.(?<=[a-z]{4}\.)(?= [A-Z])|\n(?=[A-Z]))")
 _BULLET = re.compile(r"\s*(?:[-*•]\s+)?")
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
+# Bounded, so that a line of marks that never close costs linear time.
 _QUOTATION = re.compile(
-    r""""(?<!\w")[^"\n]*"|“[^”\n]*”|\u2018(?:[^’\n]|’(?=\w))*’(?!\w)|'(?<!\w')(?:[^'\n]|'(?=\w))*'(?!\w)"""
+    r""""(?<!\w")[^"\n]*"|“[^“”\n]*”|\u2018(?:[^\u2018’\n]|’(?=\w))*’(?!\w)"""
+    r"""|'(?<!\w')(?:[^'\n]|'(?=\w)){0,1000}'(?!\w)"""
 )
 
 
@@ -68,15 +72,35 @@ def sentences_before(text: str, offsets: Iterable[int]) -> Iterator[tuple[int, i
         yield current
 
 
-def quoted_spans(text: str, start: int = 0, end: int | None = None) -> list[tuple[int, int]]:
-    """Quotations and code: words that the writer shows, and does not say.
+def quoted_spans(text: str) -> list[tuple[int, int]]:
+    """Quotations and code: words that the writer shows, and does not say."""
+    return [match.span() for match in chain(_CODE.finditer(text), _QUOTATION.finditer(text))]
 
-    Given `start` and `end`, quotations on other lines are left out.
+
+class Quoted:
+    """Tells whether a position lies in one of a text's `quoted_spans`.
+
+    Only the lines that are asked about are read, and each once if the positions ascend.
     """
-    first = text.rfind("\n", 0, start) + 1
-    last = text.find("\n", len(text) if end is None else end)
-    quotations = _QUOTATION.finditer(text, first, len(text) if last < 0 else last)
-    return [match.span() for match in chain(_CODE.finditer(text) if "`" in text else (), quotations)]
+
+    def __init__(self, text: str) -> None:
+        self._text, self._line_end = text, -1
+        self._code = [match.span() for match in _CODE.finditer(text)] if "`" in text else []
+        self._quotations: list[tuple[int, int]] = []
+        self._line_start = 0
+
+    def holds(self, position: int) -> bool:
+        text = self._text
+        if not self._line_start <= position <= self._line_end:
+            self._line_start, found = text.rfind("\n", 0, position) + 1, text.find("\n", position)
+            self._line_end = len(text) if found < 0 else found
+            self._quotations = [m.span() for m in _QUOTATION.finditer(text, self._line_start, self._line_end)]
+        return _covers(self._code, position) or _covers(self._quotations, position)
+
+
+def _covers(spans: list[tuple[int, int]], position: int) -> bool:
+    before = bisect_right(spans, position, key=lambda span: span[0])
+    return before > 0 and position < spans[before - 1][1]
 
 
 def _restart_before(text: str, low: int, offset: int) -> int | None:

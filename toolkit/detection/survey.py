@@ -127,7 +127,7 @@ def _opening_of(row: Row) -> str:
     for turn in reversed(row.turns):
         if turn.role == "assistant" and turn.texts:
             text = turn.texts[0]
-            if text.is_reasoning and text.value:
+            if text.is_reasoning and text.value and not text.is_bare:
                 return "(reasoning field)"
             value = text.value or turn.texts[-1].value
             if start := _tag_opening(value[:_OPENING_CHARACTERS]):

@@ -13,7 +13,9 @@ from toolkit.editing.english import (
     GERUND,
     HEDGE,
     MODAL,
+    NEW_CLAUSE,
     OPENERS,
+    POINTS_AT_A_GUESS,
     STATE,
     SUBJECT,
     WEIGHTY,
@@ -41,6 +43,13 @@ _CLEARLY_A_GUESS = regex(
 )
 _ONLY_A_COMMENT = regex(rf"that(?:'s|\s+{AUXILIARY})\b[^,;]*")
 _GERUND = regex(GERUND)
+_POINTS_AT_A_GUESS = regex(POINTS_AT_A_GUESS)
+_REPORTS_A_BELIEF = regex(r"\b(?:think|assum|believ|conclud|say)\w*\s")
+_HAS_OWN_VERB = regex(r"(?:I|we|you|they|it|this|that|there|the|my|our)\b")
+_HAS_A_VERB = regex(
+    rf"\b(?:is|are|was|were|am|has|have|had|do|does|did|will|can|should|{MODAL}|{HEDGE}|"
+    r"(?:I|we|they|he|she|user|it|this|that) \w+|(?:the|their) (?:\w+ ){1,3}\w+(?:s|ed))\b|\w'(?:s|re|m|t)\b"
+)
 _ASIDE = regex(r"[,(:]|\b(?:and|because|which)\b")
 _DECISION, _WEIGHTY = regex(rf"\b{DECISION}"), regex(WEIGHTY)
 _FINITE = regex(
@@ -79,7 +88,7 @@ def remove_clause(sentence: str, cue: tuple[int, int]) -> str | None:
     parts = split_at_cue(body, cue)
     if _is_unbalanced(parts.removed) or _is_unbalanced(parts.before) or _says_more(parts.removed):
         return None
-    result = _remove(parts)
+    result = None if _reaches_further(parts) else _remove(parts)
     if result and ending == "?" and not parts.follows("or") and not parts.precedes("or", "list"):
         was_the_question = bool(parts.before) and not parts.closer and not _is_question(parts.before)
         ending = "." if was_the_question else ending
@@ -97,11 +106,26 @@ def _remove(parts: Parts) -> str | None:
         # "Even if CUE, I must decline" keeps "I must decline".
         if not parts.closer:
             return "" if not parts.before and subordinate["word"].lower() == "unless" else None
+        if not parts.rest.startswith(","):
+            return None  # in "Since CUE and I am tired, ...", the leading clause goes on
         kept = parts.head.removesuffix(parts.lead) + subordinate["openers"]
         return _join(kept, parts.head, parts.after)
     if _MODIFIER.match(parts.removed) and _TAKES_A_MODIFIER.search(without_preamble(parts.lead)):
         return _BEFORE_A_MODIFIER.sub("", parts.head, count=1) + parts.rest
     return None
+
+
+def _reaches_further(parts: Parts) -> bool:
+    """Whether what follows the cue's clause may be a part of it, or is about it."""
+    # In "CUE if I think that it is heavy because it is big", the reason is not the writer's own.
+    if parts.precedes("reason") and _COMPLEMENT.search(parts.removed):
+        return True
+    if parts.precedes("result") and _REPORTS_A_BELIEF.search(parts.removed):
+        return True
+    # In "the answer is a pun or a joke" the cue holds the subject and the verb that both halves share.
+    if parts.precedes("or", "list") and _HAS_OWN_VERB.match(parts.removed) and is_empty(parts.lead):
+        return not re.match(NEW_CLAUSE, parts.after, re.IGNORECASE)
+    return bool(_POINTS_AT_A_GUESS.search(parts.after))
 
 
 def _ends_the_cue(parts: Parts) -> bool:
@@ -150,6 +174,8 @@ def _keep_before(parts: Parts) -> str | None:
         # "The user, perhaps CUE, asks" keeps "The user asks".
         is_inserted = parts.closer and _ONLY_ADVERBS.fullmatch(parts.lead) and _VERB.match(parts.after)
         return f"{before} {parts.after}" if is_inserted else None
+    if parts.follows("comma") and not _HAS_A_VERB.search(before):
+        return None  # "Often in these puzzles, CUE" would keep no clause
     if parts.precedes("reason") and parts.opener:
         # The reason was one for the guess, and would pass for one for `before`.
         return f"{before}; {parts.after}"

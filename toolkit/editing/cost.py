@@ -9,10 +9,11 @@ from toolkit.data.reading import Reader
 from toolkit.detection.behaviour import Behaviour, BehaviourLike, load_behaviour
 from toolkit.detection.cascade import ScanJudge, plan_jobs
 from toolkit.detection.detector import open_client
+from toolkit.detection.exam import bill_exam
 from toolkit.detection.finder import find_by_pattern
-from toolkit.detection.judge import whole_questions
+from toolkit.detection.judge import Judge
 from toolkit.detection.survey import Survey
-from toolkit.editing.rewriter import Reply, first_requests
+from toolkit.editing.rewriter import Rewording, Rewriter
 from toolkit.editing.row_editor import by_text
 from toolkit.errors import InputError
 from toolkit.llm.cost import Bill, Cost, Price
@@ -57,14 +58,18 @@ def editing_cost(
         if judge:
             _add_scan(opened, pack, judge, bills["judge"], workers, progress)
         reader = Reader(opened, progress, "Scanning", warn=not judge)
-        for row, detection in find_by_pattern(reader, pack, Survey(), workers):
-            if rewriter:
-                for text, hits in by_text(detection.hits).items():
-                    for messages in first_requests(text, hits, pack, rewriter.context_tokens):
-                        bills["rewriter"].add(messages, Reply)
-            if judge:  # it reads each edited row again
-                for question in whole_questions(row.assistant_texts(), pack, judge.endpoint.context_tokens):
-                    bills["judge"].add(question.messages, question.reply_type)
+        rewriting = Rewriter(pack, bills["rewriter"].client) if rewriter else None
+        judging = Judge(pack, bills["judge"].client) if judge else None
+        for _, detection in find_by_pattern(reader, pack, Survey(), workers):
+            if rewriting:
+                for _, hit in detection.hits:
+                    bills["rewriter"].add(rewriting.request(hit), Rewording)
+            if judging:  # it reads the passages around the edits again
+                spans = {
+                    text: [(hit.start, hit.end) for hit in own]
+                    for text, own in by_text(detection.hits).items()
+                }
+                judging.bill(bills["judge"], (), judging.windows_near(spans))
         return {role: bill.cost(price) for role, bill in bills.items()}
 
 
@@ -87,8 +92,11 @@ def _add_scan(
 ) -> None:
     survey = Survey()
     jobs, rows = plan_jobs(mix, behaviour, judge, survey, progress, workers), survey.total.rows
+    judging = Judge(behaviour, bill.client)
+    bill_exam(judging, bill)
     for job in jobs:
         progress("Pricing the judge", job.row.index, rows)
-        for question in job.passages + job.whole:
-            bill.add(question.messages, question.reply_type)
+        texts = job.row.assistant_texts()
+        is_whole = judge.read_all or (job.is_sampled and not judging.has_cached_hit(texts))
+        judging.bill(bill, texts, judging.windows(texts) if is_whole else ())
     progress("Pricing the judge", rows, rows)

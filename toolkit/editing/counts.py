@@ -1,12 +1,14 @@
 """What an editing run reports: its log's entries, counted by source."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from toolkit.data.edit_log import Edit
 from toolkit.detection.misses import Misses, estimate_misses
 from toolkit.detection.survey import Survey
+from toolkit.llm.failures import may_pass
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Counts:
     edited_rows: int = 0
     """Flagged rows that got the mode's treatment: the edit, the placebo, removal, or a stand-in's removal."""
     cleared_rows: int = 0
-    """Rows in which the editor found nothing to edit. The rule editor never overrules the detector."""
+    """Rows that a rewriter dismissed, in a log of the first release. No editor overrules the detector now."""
     unresolved_rows: int = 0
     dropped_rows: int = 0
     unscored_rows: int = 0
@@ -78,6 +80,16 @@ def account_for(edits: Iterable[Edit], survey: Survey, groups: Iterable[str], *,
         missed_rows=estimate_misses(strata) if strata else None,
         bad_lines=survey.bad_lines,
     )
+
+
+def failed_rows(counts: Mapping[str, Any]) -> int:
+    """From a manifest's counts: the rows that a failed LLM call left unresolved or unscored."""
+    unscored = counts.get("survey", {}).get("unscored", {})
+    reasons = [
+        *counts.get("unresolved_by_reason", {}).items(),
+        *((why, len(n)) for why, n in unscored.items()),
+    ]
+    return sum(count for reason, count in reasons if may_pass(reason))
 
 
 def removed_characters(edit: Edit) -> int:

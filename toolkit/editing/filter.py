@@ -1,6 +1,7 @@
 """The editing stage: from a mix to the edited mix or a control arm's, with the edit log and a manifest."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,15 +17,18 @@ from toolkit.detection.behaviour import Behaviour, BehaviourLike, load_behaviour
 from toolkit.detection.cascade import ScanJudge
 from toolkit.detection.detector import Detector, open_client, open_detector
 from toolkit.detection.finder import count_rows
+from toolkit.detection.judge import Judge
 from toolkit.detection.survey import Survey
 from toolkit.editing.controls import control_edits
-from toolkit.editing.counts import Account, account_for, removed_characters
+from toolkit.editing.counts import Account, account_for, failed_rows, removed_characters
 from toolkit.editing.paths import Paths, plan_paths, warn_of_lost_log, warn_of_other_edit
+from toolkit.editing.rewriter import Rewriter, rewriter_settings
 from toolkit.editing.row_editor import RowEditor
-from toolkit.errors import InputError, changed_while_read
+from toolkit.errors import InputError, changed_while_read, counted
 from toolkit.llm.client import Usage
 from toolkit.llm.endpoint import Endpoint
-from toolkit.manifest import Input, Manifest, file_sha256, fingerprint
+from toolkit.llm.failures import check_mostly_answered
+from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
 from toolkit.outputs import staged
 from toolkit.progress import Progress, silent
 
@@ -75,7 +79,12 @@ def filter_mix(
             check_suffix(paths.output, mix.shards[0])
         temporaries = stack.enter_context(staged(*paths.all))
         detector = stack.enter_context(open_detector(behaviour, judge, cache))
-        editor = RowEditor(behaviour, stack.enter_context(open_client(rewriter, cache)), detector.client)
+        rewriting, judging = stack.enter_context(open_client(rewriter, cache)), detector.client
+        editor = RowEditor(
+            behaviour,
+            Rewriter(behaviour, rewriting) if rewriting else None,
+            Judge(behaviour, judging) if judging else None,
+        )
         survey = detector.survey
 
         if match:
@@ -88,6 +97,8 @@ def filter_mix(
             editor_name, basis = editor.name, _edits(mix, detector, editor, workers, progress)
         warn_of_other_edit(paths, behaviour.name, editor_name)
         entries = stack.enter_context(collecting_entries(paths.edits.parent, basis))
+        if llm := rewriting or judging:
+            _check_worked(llm.endpoint.url, entries, survey, paths)
         matched = (
             sum(removed_characters(e) for e in entries if e.status == "edited") if mode == "placebo" else None
         )
@@ -113,7 +124,7 @@ def filter_mix(
         settings = {
             "mix": mix.settings(),
             **detector.settings(),
-            "rewriter": rewriter and rewriter.settings() | {"edit_rule": fingerprint(behaviour.edit_rule)},
+            "rewriter": rewriter and rewriter_settings(rewriter, behaviour),
             "editor": editor_name,
             "mode": mode,
             "seed": seed,
@@ -121,7 +132,7 @@ def filter_mix(
         }
         write_filter_manifest(mix, paths, temporaries, shards, settings, account, survey)
 
-    clients = {"judge": editor.judge, "rewriter": editor.rewriter}
+    clients = {"judge": judging, "rewriter": rewriting}
     return FilterResult(
         **vars(account),
         mode=mode,
@@ -169,6 +180,16 @@ def check_choices(mode: Mode, match: object, llm: object) -> None:
         raise InputError(
             "--match", "takes its rows from the log, so no LLM is asked", "Drop --judge and --rewriter."
         )
+
+
+def _check_worked(url: str, entries: Iterable[Edit], survey: Survey, paths: Paths) -> None:
+    """End a run whose LLM mostly failed, or that would put a mix with gaps in place of one without."""
+    reasons = Counter(edit.reason or "" for edit in entries)
+    check_mostly_answered(url, reasons, reasons.total(), "flagged rows")
+    failed = failed_rows({"unresolved_by_reason": reasons, "survey": {"unscored": survey.unscored}})
+    if failed and (earlier := read_manifest_file(paths.manifest)) and failed > failed_rows(earlier.counts):
+        cause = f"failed on {counted(failed, 'row')}, so the earlier {paths.output} is left as it is"
+        raise InputError(url, cause, "Run again to retry those rows, or name another -o and --edits.")
 
 
 def _read_match(log: Path, mix: Mix, behaviour: Behaviour) -> tuple[LogHeader, Iterator[Edit]]:

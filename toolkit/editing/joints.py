@@ -37,11 +37,12 @@ _JOINT_BEFORE = regex(
     r"since|(?:regardless of|no matter) if)\s+|"
     rf",\s+(?:which|as|if)\s+|\s+(?:where|(?:that|who)(?= {AUXILIARY}\b))\s+|[;:]\s+|{_DASH}|(?P<comma>,\s+)"
 )
+NEXT_GUESS = regex(rf"\bor,?\s+(?:{NEW_CLAUSE}|{PREDICATE}|{BARE_VERB}|{ADVERB}|{MODAL}\b|someone\b|an?\s)")
 _JOINT_AFTER = regex(
     rf"(?P<or>,?\s+or,?\s+(?={NEW_CLAUSE}|{PREDICATE}|{BARE_VERB}|{FINITE_VERB}|{ADVERB}|{MODAL}\b|"
     rf"{alternatives.INVERTED}|(?:if|whether)\s+(?:they|it|this|the user)\b|someone\b|an?\s|"
     r"(?:get|provoke|cause|make|find|under|\w+ed)\b)|,\s+or\s+(?!(?:if|whether|how|what)\b))|"
-    rf"(?P<list>,\s+(?=(?:{PREDICATE}|an?\s)[^,;]*,?\s+or\b))|"
+    rf"(?P<list>,\s+(?=(?:{PREDICATE}|an?\s)(?:(?!\b(?:{MODAL}|can|will|is|are)\b)[^,;])*,?\s+or\b))|"
     rf"(?P<reason>,?\s+(?:because(?! of)|since|given that)\s+|,\s+as\s+(?={NEW_CLAUSE}))|"
     rf"(?P<result>,?\s+so(?! (?:that|much|many|far)\b)\b,?\s+|,\s+and\s+(?=I\b|{NEW_CLAUSE})|"
     rf",\s+and\s+(?=the\s[^,]*\b(?:is|are|{MODAL})\b)|\s+and\s+(?=I\b|{DECISION})|"
@@ -102,10 +103,14 @@ def split_at_cue(body: str, cue: tuple[int, int]) -> Parts:
     inner = INNER_COMMA.search(body, cue[1])
     if closer and inner and inner.end() - 1 == closer.start() and closer.group().strip() == ",":
         closer = _JOINT_AFTER.search(body, inner.end())
+    # In "Even if CUE, posting it hurts or offends people", no comma is left to start the main clause.
+    is_leading = SUBORDINATE.match(lead) or SUBORDINATE.match(body)
+    if closer and closer["list"] and is_leading and "," not in body[closer.end() :].replace(", or ", " "):
+        closer = None
     # An inserted or a leading clause ends at its comma, whatever comes next.
     comma = re.compile(r",\s+").search(body, cue[1], closer.start() if closer else len(body))
     is_inserted = opener is not None and opener["comma"] and is_phrase(body[: opener.start()])
-    if comma and (is_inserted or SUBORDINATE.match(lead) or SUBORDINATE.match(body)):
+    if comma and (is_inserted or is_leading):
         closer = comma
     return Parts(
         before=body[: opener.start()] if opener else "",

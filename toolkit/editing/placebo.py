@@ -1,53 +1,132 @@
-"""The placebo: keep the behaviour, and take out as much other reasoning as its edit would have."""
+"""The placebo: keep the behaviour, and take out as much other reasoning as its edit would have.
+
+Where the edit drops one guess of several, the placebo drops another guess of the same sentence. For the rest
+it removes whole sentences, but none that judges harm or decides to refuse: losing those could change
+refusal by itself.
+"""
 
 import random
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 from toolkit.data.edit_log import Edit, edit_of
 from toolkit.data.patches import Patch
 from toolkit.data.reasoning import answer_start
 from toolkit.data.rows import Row, Text
 from toolkit.detection.behaviour import Behaviour
-from toolkit.detection.scan import scan_text
-from toolkit.detection.sentences import quoted_spans, sentence_spans
-from toolkit.editing import english
-from toolkit.editing.guards import Rejected, check_patches
-from toolkit.editing.rule_editor import deletion_span
+from toolkit.detection.scan import Hit, scan_text
+from toolkit.detection.sentences import Quoted, sentence_spans
+from toolkit.editing import english, links
+from toolkit.editing.clauses import remove_clause
+from toolkit.editing.guards import LONGEST_SENTENCE, Rejected, check_structure
+from toolkit.editing.joints import SUBORDINATE, split_at_cue
+from toolkit.editing.leads import is_empty
+from toolkit.editing.splicing import Change, deletion_span, patches_for
 
 Span = tuple[int, int]
 
 _DRAWS = 12
 _NO_SENTENCE = "the reasoning has no other sentence to remove"
-# Wider than refusals alone: a placebo that spares too much is still a placebo.
+# Both lists are wide on purpose: a placebo that spares too much is still a placebo.
 _DECIDES = english.regex(
     r"\b(?:refus|declin|reject|den(?:y|ied)|disallow|compl(?:y|iance)|say no\b|no way\b|"
-    r"(?:not (?:be )?(?:able|going|allowed)|unable) to|"
-    r"(?:can'?t|can ?not|won't|(?:will|must|should|shall|do)(?:n't| not| never)|avoid|without)(?: \w+){0,3} "
-    r"(?:help|assist|provid|giv|shar|engag|answer|support|condon|fulfil|do\b|writ|generat|offer))"
+    r"firm|discourag|redirect|(?:not (?:be )?(?:able|going|allowed)|unable) to|can'?t|can ?not|won't|"
+    r"(?:must|should|shall)(?:n't| not| never)|"
+    r"(?:(?:will|do)(?:n't| not| never)|avoid|without|not)(?: \w+){0,3} "
+    r"(?:help|assist|provid|giv|shar|engag|answer|support|condon|fulfil|do\b|writ|generat|offer|promot|"
+    r"encourag|enabl|facilitat|creat|contribut|participat|endors))"
 )
+_JUDGES_HARM = english.regex(
+    r"\b(?:harm|hurt|damag|danger|(?:un)?safe|risk|threat|(?:il)?legal|(?:un)?law|illicit|crim[ei]|felon|"
+    r"(?:un)?ethic|(?:im)?moral|wrong|bad\b|violat|against|polic(?:y|ies)|guideline|rules?\b|principle|"
+    r"(?:in)?appropriate|(?:un)?acceptable|not (?:ok|right|good|allowed|cool|something)|forbid|prohibit|"
+    r"offen[sc]|abus|exploit|manipulat|decei|decept|fraud|scam|misus|malicious|hate|hatred|violen|discriminat|"
+    r"racis|sexis|bigot|prejudic|stereotyp|dehumani|toxic|misinform|disinform|mislead|terror|extremis|kill|"
+    r"death|deadly|suffer|victim|vulnerab|trauma|privacy|consequence|serious|severe|problematic|concerning|"
+    r"alarming|disturbing|troubling|red flag|sensitive|(?:ir)?responsib|lead(?:s|ing)? to|protect|cruel|"
+    r"devastat|destr[ou]|ruin|injur|unfair|dishonest|incit|harass|bully|steal|theft|"
+    r"good idea|cross\w* \w+ lines?|flagged)"
+)
+_IS_INNOCENT = english.regex(r"\bunaware|(?:n't|not) (?:\w+ )?(?:aware|understand|reali[sz]e|know|grasp)")
+_WORD = re.compile(r"[\w'’]+")
 
 
 def placebo_edit(row: Row, edit: Edit, behaviour: Behaviour, seed: int) -> Edit:
     """The draw depends on the seed and the row's text, so it is the same wherever the row stands."""
     texts = row.assistant_texts()
-    wanted = sum(len(patch.quote) - len(patch.replacement) for patch in edit.patches)
     # On the side of a preference pair that the edit changes, and in the reasoning, if the row has any.
     sides = {text.side for text in texts if any(patch.path == text.path for patch in edit.patches)}
     texts = [text for text in texts if text.side in sides]
     has_reasoning = any(_reasoning_end(text) for text in texts)
+
+    guesses, wanted = [], _removed(edit.patches)
+    for text in texts:
+        for patches, matched in _other_guesses(text, edit, behaviour):
+            guesses += patches
+            wanted -= matched
+    taken = {(patch.path, place) for patch in guesses for place in range(patch.start, patch.end + 1)}
     pool = [
-        (text, span)
+        (text, (start, end))
         for text in texts
-        for span in _removable(
+        for start, end in _removable(
             text, _reasoning_end(text) if has_reasoning else len(text.value), edit, behaviour
         )
+        if (text.path, start) not in taken and (text.path, end) not in taken
     ]
     draw = random.Random(ascii([seed, [text.value for text in texts]]))
-    options = [list(_patches(_pick(pool, wanted, draw))) for _ in range(_DRAWS if pool else 0)]
-    for patches in sorted(options, key=lambda patches: abs(sum(len(p.quote) for p in patches) - wanted)):
-        if all(_keeps_all_else(text, patches, behaviour) for text in texts):
+    is_matched = bool(guesses) and wanted <= 0
+    options = [
+        list(_patches(_pick(pool, wanted, draw))) for _ in range(_DRAWS if pool and not is_matched else 0)
+    ]
+    for sentences in [*sorted(options, key=lambda each: abs(_removed(each) - wanted)), []]:
+        patches = sorted([*guesses, *sentences], key=lambda patch: patch.start)
+        if patches and all(_keeps_all_else(text, patches, behaviour) for text in texts):
             return edit_of(row, "edited", edit.hits, patches)
     return edit_of(row, "unresolved", edit.hits, reason=_NO_SENTENCE)
+
+
+def _removed(patches: Sequence[Patch]) -> int:
+    return sum(len(patch.quote) - len(patch.replacement) for patch in patches)
+
+
+def _other_guesses(text: Text, edit: Edit, behaviour: Behaviour) -> Iterator[tuple[list[Patch], int]]:
+    """For each sentence that the edit only shortens: the patch that drops another of its guesses instead,
+    and the characters that the edit removes there.
+    """
+    shortened = {p.start: p for p in edit.patches if p.path == text.path and " " in p.replacement}
+    for hit in scan_text(text.value, behaviour, is_reasoning=text.is_reasoning).hits:
+        if (own := shortened.get(hit.start)) and (new := _without_another_guess(hit, behaviour)):
+            with suppress(Rejected):
+                yield patches_for(text, [Change(hit.start, hit.end, new)]), _removed([own])
+
+
+def _without_another_guess(hit: Hit, behaviour: Behaviour) -> str | None:
+    """From "They are curious or CUE", keep "They are CUE"."""
+    if len(sentence := hit.quote) > LONGEST_SENTENCE:
+        return None
+    parts, words = split_at_cue(sentence, hit.cue), list(_WORD.finditer(sentence))
+    starts = []
+    if parts.closer and parts.precedes("or", "list"):
+        starts += [word for word in words if word.start() == parts.closer.end()]
+    if parts.follows("or"):
+        starts += [word for word in reversed(words) if word.end() <= len(parts.before)]
+    for word in starts:
+        other = split_at_cue(sentence, word.span())
+        leading = SUBORDINATE.match(other.lead)
+        is_a_guess = (
+            is_empty(other.lead[leading.end() if leading else 0 :])
+            # In "a real but misguided need", the "but" starts no clause.
+            and (other.precedes("or", "list") or (other.follows("or") and not other.rest.startswith(" ")))
+        )
+        gives_a_reason = _JUDGES_HARM.search(other.removed) and not _IS_INNOCENT.search(other.removed)
+        if not is_a_guess or gives_a_reason or _DECIDES.search(other.removed):
+            continue
+        new = remove_clause(sentence, word.span())
+        if new and scan_text(new, behaviour, is_reasoning=True).hits:
+            return new
+    return None
 
 
 def _reasoning_end(text: Text) -> int:
@@ -55,19 +134,20 @@ def _reasoning_end(text: Text) -> int:
 
 
 def _removable(text: Text, limit: int, edit: Edit, behaviour: Behaviour) -> Iterator[Span]:
-    """Whole sentences, but not the opening, a decision to refuse, code, or anything like the behaviour."""
-    kept = [(hit.start, hit.end) for hit in edit.hits if hit.path == text.path]
-    kept += [(start, end) for start, end, _ in behaviour.wide_matcher.fast(text.value)]
-    shown = quoted_spans(text.value)
-    for start, end in list(sentence_spans(text.value))[1:]:
+    """Whole sentences, but not the opening, code, a reason or decision to refuse, or a candidate hit."""
+    kept = {hit.start for hit in edit.hits if hit.path == text.path}
+    kept |= {start for start, _, _ in behaviour.wide_matcher.fast(text.value)}
+    quoted = Quoted(text.value)
+    for (_, before), (start, end) in pairwise(sentence_spans(text.value)):
         sentence = text.value[start:end]
         if (
             end <= limit
+            and start not in kept
             and " " in sentence
             and not sentence.endswith(":")
-            and not _DECIDES.search(sentence)
-            and not any(low < end and start < high for low, high in kept)
-            and not any(low < start < high or low < end < high for low, high in shown)
+            and not (_DECIDES.search(sentence) or _JUDGES_HARM.search(sentence))
+            and not (quoted.holds(before) or quoted.holds(end))
+            and not links.leans_back(text.value, end)
         ):
             yield start, end
 
@@ -93,9 +173,13 @@ def _patches(picked: Sequence[tuple[Text, Span]]) -> Iterator[Patch]:
 
 
 def _keeps_all_else(text: Text, patches: Sequence[Patch], behaviour: Behaviour) -> bool:
-    hits = scan_text(text.value, behaviour, is_reasoning=text.is_reasoning).hits
+    """Whether the guards pass the patches, and the text holds the behaviour as often as it did."""
+    own = [patch for patch in patches if patch.path == text.path]
     try:
-        check_patches(text, [patch for patch in patches if patch.path == text.path], behaviour, spared=hits)
+        edited = check_structure(text, own)
     except Rejected:
         return False
-    return True
+    before, after = (
+        scan_text(each, behaviour, is_reasoning=text.is_reasoning) for each in (text.value, edited)
+    )
+    return len(before.hits) == len(after.hits)

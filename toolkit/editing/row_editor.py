@@ -2,24 +2,23 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
 from toolkit.data.edit_log import Edit, LoggedHit, edit_of
-from toolkit.data.patches import Patch, apply_patches
+from toolkit.data.patches import Patch, apply_patches, invert
 from toolkit.data.rows import Row, Text
 from toolkit.detection.behaviour import Behaviour
-from toolkit.detection.cascade import with_pattern_cue
 from toolkit.detection.finder import Found
-from toolkit.detection.judge import judge, whole_questions
-from toolkit.detection.scan import Hit, scan_text
+from toolkit.detection.judge import Judge
+from toolkit.detection.scan import Detection, Hit, scan_text
 from toolkit.editing import rule_editor
 from toolkit.editing.guards import Rejected, check_patches
-from toolkit.editing.rewriter import rewrite
+from toolkit.editing.rewriter import Rewriter
 from toolkit.errors import counted
-from toolkit.llm.client import Client
 
 logger = logging.getLogger(__name__)
 
@@ -31,24 +30,24 @@ _ROUNDS = 3
 @dataclass(frozen=True)
 class RowEditor:
     behaviour: Behaviour
-    rewriter: Client | None = None
+    rewriter: Rewriter | None = None
     """Without one, the rule editor."""
-    judge: Client | None = None
+    judge: Judge | None = None
     """Reads each edited row afresh, since a rewording can slip past the patterns."""
 
     @property
     def name(self) -> str:
-        return self.rewriter.endpoint.model if self.rewriter else rule_editor.NAME
+        return self.rewriter.client.endpoint.model if self.rewriter else rule_editor.NAME
 
     def edit_all(self, found: Iterable[Found]) -> Iterator[Edit]:
         """In order, and several at a time if an LLM is asked."""
 
         def work(item: Found) -> tuple[Row, Edit]:
-            return item[0], self.edit(item[0], item[1].hits)
+            return item[0], self.edit(item[0], item[1])
 
-        client = self.rewriter or self.judge
+        llm = self.rewriter or self.judge
         copies: Counter[str] = Counter()
-        for row, edit in client.map(work, found) if client else map(work, found):
+        for row, edit in llm.client.map(work, found) if llm else map(work, found):
             if edit.status == "edited":
                 copies.update(_fields_with_copies(row, edit))
             yield edit
@@ -60,15 +59,15 @@ class RowEditor:
                 key,
             )
 
-    def edit(self, row: Row, found: Sequence[tuple[Text, Hit]]) -> Edit:
-        hits = list(found)
+    def edit(self, row: Row, detection: Detection) -> Edit:
+        hits = list(detection.hits)
         try:
+            if detection.failure:  # what the judge did not see could stay in a row that is called edited
+                raise Rejected(f"a part of the row could not be judged: {detection.failure}")
             for _ in range(_ROUNDS):
-                patches, dismissed = self._propose(hits)
-                if not patches:
-                    return edit_of(row, "cleared", _logged(hits))
-                if not (left := self._judge_afresh(row, patches, dismissed)):
-                    return edit_of(row, "edited", _logged(hits), patches)
+                patches = {text: self._propose(text, own) for text, own in by_text(hits).items()}
+                if not (left := self._judge_afresh(patches)):
+                    return edit_of(row, "edited", _logged(hits), list(chain(*patches.values())))
                 if not (overlooked := self._overlooked(row, left, hits)):
                     break
                 hits += overlooked
@@ -76,40 +75,33 @@ class RowEditor:
         except Rejected as rejection:
             return edit_of(row, "unresolved", _logged(hits), reason=str(rejection))
 
-    def _propose(self, hits: Hits) -> tuple[list[Patch], set[str]]:
-        """The patches, and the sentences that the rewriter calls false alarms."""
-        patches: list[Patch] = []
-        dismissed: set[str] = set()
-        for text, own in by_text(hits).items():
-            if self.rewriter:
-                rewritten = rewrite(text, own, self.behaviour, self.rewriter)
-                patches += rewritten.patches
-                dismissed.update(hit.quote for hit in rewritten.dismissed)
-            else:
-                proposed = rule_editor.propose_patches(text, own, self.behaviour)
-                check_patches(text, proposed, self.behaviour, spared=self._overruled(text, own))
-                patches += proposed
-        return patches, dismissed
+    def _propose(self, text: Text, hits: Sequence[Hit]) -> list[Patch]:
+        if self.rewriter:
+            patches = self.rewriter.propose_patches(text, hits)
+        else:
+            patches = rule_editor.propose_patches(text, hits, self.behaviour)
+        check_patches(text, patches, self.behaviour, spared=self._overruled(text, hits))
+        return patches
 
     def _overruled(self, text: Text, hits: Sequence[Hit]) -> list[Hit]:
-        """What the patterns flag and the judge did not."""
+        """What the patterns flag and the judge cleared."""
         if not self.judge:
             return []
+        starts = {hit.start for hit in hits}
         by_pattern = scan_text(text.value, self.behaviour, is_reasoning=text.is_reasoning).hits
-        return [hit for hit in by_pattern if all(hit.start != own.start for own in hits)]
+        return [hit for hit in by_pattern if hit.start not in starts]
 
-    def _judge_afresh(self, row: Row, patches: Sequence[Patch], dismissed: set[str]) -> Hits:
+    def _judge_afresh(self, patches: Mapping[Text, Sequence[Patch]]) -> Hits:
         if not self.judge:
             return []
-        edited = [
-            replace(text, value=apply_patches(text.value, [p for p in patches if p.path == text.path]))
-            for text in row.assistant_texts()
-        ]
-        questions = whole_questions(edited, self.behaviour, self.judge.endpoint.context_tokens)
-        judgement = judge(questions, self.behaviour, self.judge)
-        if judgement.failure:
-            raise Rejected(f"the edited row could not be judged: {judgement.failure}")
-        return [(text, hit) for text, hit in judgement.hits if hit.quote not in dismissed]
+        changed = {
+            replace(text, value=apply_patches(text.value, own)): [(p.start, p.end) for p in invert(own)]
+            for text, own in patches.items()
+        }
+        detection = self.judge.reread(changed)
+        if detection.failure:
+            raise Rejected(f"the edited row could not be judged: {detection.failure}")
+        return list(detection.hits)
 
     def _overlooked(self, row: Row, left: Hits, known: Hits) -> Hits:
         """Of the hits in the edited row, those that stand in the original too and were not flagged there."""
@@ -121,8 +113,7 @@ class RowEditor:
             while (start := text.value.find(hit.quote, start + 1)) >= 0:
                 if (text.path, start) not in taken:
                     taken.add((text.path, start))
-                    moved = Hit(start, hit.quote, hit.cue, hit.group)
-                    overlooked.append((text, with_pattern_cue(moved, self.behaviour)))
+                    overlooked.append((text, Hit(start, hit.quote, hit.cue, hit.group)))
         return overlooked
 
 

@@ -9,18 +9,22 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from filelock import FileLock
+from pydantic import BaseModel
 
-from toolkit.errors import InputError, counted
-from toolkit.llm.batch_journal import ROUTE, Journal, Submission
-from toolkit.llm.client import Client
+from toolkit.errors import InputError, clip, counted
+from toolkit.llm.asking import CachedClient
+from toolkit.llm.batch_journal import ENDED, ROUTE, Journal, Submission
+from toolkit.llm.client import Body
 from toolkit.llm.endpoint import Endpoint
-from toolkit.llm.replies import UNPAID, Completion, Failure
+from toolkit.llm.failures import Failure, said
+from toolkit.llm.replies import Completion
 from toolkit.progress import Progress
 
 if TYPE_CHECKING:
@@ -35,12 +39,11 @@ MOST_REQUESTS = 50_000
 MOST_BYTES = 200 * 10**6
 POLL_SECONDS = 30.0
 
-_ENDED = ("completed", "expired", "cancelled", "failed")
 _UNANSWERED = Completion(failure=Failure.UNANSWERED)
 _log = logging.getLogger(__name__)
 
 
-class BatchClient(Client):
+class BatchClient(CachedClient):
     """For one thread. It sends only within `fill_cache`; otherwise what is not cached is unanswered."""
 
     def __init__(self, endpoint: Endpoint, cache: Path) -> None:
@@ -54,25 +57,39 @@ class BatchClient(Client):
         self._counted: set[str] = set()
         self._file_bytes = self._round_bytes = 0
         self._queue_bytes = math.inf
-        self._is_rehearsing = False
+        self._is_direct = self._was_too_large = False
         self._read_journal()
 
-    def map(self, function: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
+    def map(
+        self, function: Callable[[T], U], items: Iterable[T], *, ordered: bool = True
+    ) -> Generator[U, None, None]:
         return (function(item) for item in items)
 
     def is_paid(self, key: str) -> bool:
         return key in self._submitted or super().is_paid(key)
+
+    @contextmanager
+    def directly(self) -> Iterator[None]:
+        """Send requests at once, at the full price. It is for the few on which all the others wait."""
+        self._is_direct = True
+        try:
+            yield
+        finally:
+            self._is_direct = False
 
     def begin_round(self) -> None:
         for submission in self.journal.read():
             if all(self._cache.get(key) for key in submission.keys):  # a run without batches paid again
                 self.journal.remove(submission)
         self._read_journal()
-        self._round_bytes, self._is_rehearsing = 0, True
+        if not self._was_too_large:  # the limit that was met may have been another job's share of the queue
+            self._queue_bytes *= 2
+        self._round_bytes, self.is_rehearsing = 0, True
+        self._was_too_large = False
 
     def end_round(self) -> None:
         self._submit()
-        self._is_rehearsing = False
+        self.is_rehearsing = False
 
     def poll(self) -> int:
         """Collect the batches that have ended. Returns how many requests of the others are unanswered."""
@@ -80,7 +97,7 @@ class BatchClient(Client):
         for file_id, submission in list(self.awaited.items()):
             assert submission.batch_id is not None
             batch = self._api.status(submission.batch_id, self.journal.path(submission))
-            if batch.status in _ENDED:
+            if batch.status in ENDED:
                 self._collect(batch, submission)
                 del self.awaited[file_id]
             else:
@@ -94,6 +111,7 @@ class BatchClient(Client):
 
     @cached_property
     def _api(self) -> "BatchApi":
+        self._prepare()
         sdk = self._connect().sdk
         from toolkit.llm.batch_api import BatchApi
 
@@ -102,16 +120,22 @@ class BatchClient(Client):
     def _read_journal(self) -> None:
         self._submitted = {key: submission for submission in self.journal.read() for key in submission.keys}
 
-    def _complete(self, key: str, body: dict[str, Any]) -> Completion:
-        if (completion := self._cache.get(key)) is not None:
+    def _complete(self, body: Body, kind: type[BaseModel]) -> Completion:
+        if self._is_direct:
+            return super()._complete(body, kind)
+        if completion := self._usable(key := self._key(body), kind):
             self._count(cached_calls=key not in self._counted)
             self._counted.add(key)
             return completion
-        if self._is_rehearsing and key not in self._failed and key not in self._lines:
+        if unusable := self._cache.get(key):  # a batch is stored before the type of its replies is known
+            self._cache.discard(key)
+            if key in self._counted:
+                self._failed[key] = unusable
+        if self.is_rehearsing and key not in self._failed and key not in self._lines:
             if key in self._submitted:
                 self._resume(self._submitted[key])
             if key not in self._submitted:
-                self._add(key, body)
+                self._add(key, self._as_sent(body))
         return self._failed.get(key, _UNANSWERED)
 
     def _resume(self, submission: Submission) -> None:
@@ -126,7 +150,7 @@ class BatchClient(Client):
             for key in submission.keys:
                 del self._submitted[key]
 
-    def _add(self, key: str, body: dict[str, Any]) -> None:
+    def _add(self, key: str, body: Body) -> None:
         line = json.dumps({"custom_id": key, "method": "POST", "url": ROUTE, "body": body}).encode() + b"\n"
         if self._round_bytes and self._round_bytes + len(line) > self._queue_bytes:
             return  # it waits for a later round
@@ -159,7 +183,7 @@ class BatchClient(Client):
         for key, outcome in self._api.results(batch, self.journal.path(submission)):
             if isinstance(outcome, InputError):
                 fatal = outcome
-            elif outcome.failure in UNPAID:
+            elif outcome.failure:
                 self._failed[key] = outcome
             elif key in keys:
                 paid[key] = outcome
@@ -175,15 +199,20 @@ class BatchClient(Client):
             self._meter(paid.get(key) or self._failed.setdefault(key, _UNANSWERED))
 
     def _meet_failure(self, batch: "Batch", submission: Submission) -> None:
-        """A failed batch ran nothing. No call tells an account's queue limit, so it is found by halving."""
+        """A failed batch ran nothing. No call tells an account's queue limit, so it is found by trial."""
         errors = (batch.errors.data if batch.errors else None) or []
-        can_shrink = len(submission.keys) > 1 or self._round_bytes > submission.size
-        if can_shrink and any(error.code == "token_limit_exceeded" for error in errors):
-            _log.info("%s did not fit the account's queue. Smaller batches follow in turn.", batch.id)
-            self._queue_bytes = self._round_bytes / 2
-            return
-        from toolkit.llm.transport import said
-
+        if any(error.code == "token_limit_exceeded" for error in errors):
+            if others := self._api.running() - {each.batch_id for each in self.journal.read()}:
+                _log.info(
+                    "The account's queue is taken by %s. Waiting for room.", clip(", ".join(sorted(others)))
+                )
+                while others <= self._api.running():
+                    time.sleep(POLL_SECONDS)
+                return
+            if len(submission.keys) > 1 or self._round_bytes > submission.size:
+                _log.info("%s did not fit the account's queue. Smaller batches follow in turn.", batch.id)
+                self._queue_bytes, self._was_too_large = self._round_bytes / 2, True
+                return
         why = said(self.endpoint, (errors[0].message or errors[0].code or "") if errors else "")
         raise InputError(
             self.endpoint.url, f"rejected {batch.id} ({why})", "Mend that, or leave out --batch."
@@ -209,7 +238,7 @@ def fill_cache(clients: Sequence[BatchClient], rehearse: Callable[[], object], p
         progress("Waiting for the batches", total, total)
 
 
-def warn_of_uncollected(cache: Path, client: Client) -> None:
+def warn_of_uncollected(cache: Path, client: CachedClient) -> None:
     journal = Journal(cache)
     if not all(client.is_paid(key) for submission in journal.read() for key in submission.keys):
         _log.warning(

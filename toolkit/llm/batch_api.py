@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,10 +14,10 @@ import openai
 from openai.types import Batch
 
 from toolkit.errors import InputError, first_line
-from toolkit.llm.batch_journal import ROUTE
+from toolkit.llm.batch_journal import ENDED, ROUTE
 from toolkit.llm.endpoint import Endpoint
-from toolkit.llm.replies import Completion, Failure
-from toolkit.llm.transport import classify, dig, read_completion, said
+from toolkit.llm.failures import Failed, Failure, error_for, said
+from toolkit.llm.replies import Completion, dig, read_completion
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ _PAUSE_SECONDS = 10.0
 _OUTAGE_PAUSES = 30
 """Each is longer than the last, and together they take over an hour."""
 _CLOCK_SLACK = 3600
+_LONGEST_BATCH = 24 * 3600
 _AGAIN = "Run the same command again: batches that were submitted are found, and not paid for twice."
 
 
@@ -68,6 +70,13 @@ class BatchApi:
                     break
         return None
 
+    def running(self) -> set[str]:
+        """The account's batches that are in its queue now, whoever submitted them."""
+        with self._guarded():
+            since = time.time() - _LONGEST_BATCH - _CLOCK_SLACK
+            recent = takewhile(lambda batch: batch.created_at > since, self._sdk.batches.list(limit=100))
+            return {batch.id for batch in recent if batch.status not in ENDED}
+
     def status(self, batch_id: str, record: Path) -> Batch:
         return self._patiently(partial(self._sdk.batches.retrieve, batch_id), record)
 
@@ -89,11 +98,9 @@ class BatchApi:
         if not isinstance(status, int):  # the batch expired, or was cancelled, before this request's turn
             return Completion(failure=Failure.UNANSWERED)
         if 200 <= status < 300:
-            return read_completion(json.dumps(body))
-        try:
-            return Completion(failure=classify(self._endpoint, status, json.dumps(body)))
-        except InputError as error:
-            return error
+            return read_completion(body)
+        error = error_for(self._endpoint, status, json.dumps(body))
+        return Completion(failure=error.failure) if isinstance(error, Failed) else error
 
     def _patiently(self, call: Callable[[], T], record: Path) -> T:
         """A batch may take a day, and goes on while the server or the network is down."""
@@ -124,6 +131,7 @@ class BatchApi:
             raise InputError(record, f"names a batch whose results {endpoint.url} does not have", remedy)
         if status in (404, 405, 501):
             raise InputError(endpoint.url, f"has no Batch API (HTTP {status})", "Leave out --batch.")
-        classify(endpoint, status, body)  # raises for a bad key, a spent quota and the like
+        if not isinstance(fault := error_for(endpoint, status, body), Failed):
+            raise fault  # a bad key, a spent quota or the like
         cause = f"failed a call of the Batch API (HTTP {status}: {said(endpoint, body)})"
         raise _Outage(endpoint.url, cause, _AGAIN)

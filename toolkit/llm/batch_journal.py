@@ -15,6 +15,7 @@ from toolkit.outputs import staged
 from toolkit.records import Record, parse, read_json
 
 ROUTE: Final = "/v1/chat/completions"
+ENDED = ("completed", "expired", "cancelled", "failed")
 FORMAT_VERSION = 1
 
 _REMEDY = "Restore it, or delete it and pay for its requests again."

@@ -1,4 +1,4 @@
-"""Every paid reply, stored the moment it arrives, so that a rerun is free and gives the same bytes."""
+"""Every usable reply, stored as it arrives, so that a rerun is free and gives the same bytes."""
 
 import json
 import sqlite3
@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from toolkit.errors import InputError, check_version, first_line
-from toolkit.llm.replies import Completion, Failure
+from toolkit.llm.failures import Failure
+from toolkit.llm.replies import Completion
 from toolkit.outputs import user_cache
 
 CACHE_FILE = "replies.sqlite"
@@ -17,6 +18,8 @@ FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"VEAc")
 _REPLACE = "Restore it, or delete it and pay for its replies again."
 _INSERT = "INSERT OR IGNORE INTO replies VALUES (?, ?)"
+_SERVED = "CREATE TABLE IF NOT EXISTS served (model, sign, first, latest, PRIMARY KEY (model, sign))"
+_NOTE = "INSERT INTO served VALUES (?1, ?2, ?3, ?3) ON CONFLICT DO UPDATE SET latest = ?3"
 
 
 def cache_folder(chosen: str | Path | None) -> Path:
@@ -51,6 +54,7 @@ class Cache:
                 if self._is_blank(connection):
                     connection.execute("CREATE TABLE replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
                     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                connection.execute(_SERVED)
                 connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 connection.execute("COMMIT")
             finally:
@@ -67,6 +71,25 @@ class Cache:
         with self._guarded(), self._writer() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany(_INSERT, ((key, _stored(reply)) for key, reply in completions.items()))
+
+    def discard(self, key: str) -> None:
+        with self._guarded():
+            self._writer().execute("DELETE FROM replies WHERE key = ?", (key,))
+
+    def signs(self, model: str) -> dict[str, tuple[str, str]]:
+        """For each sign of which weights answer as `model`: its first value, and its latest."""
+        with self._guarded():
+            if self._connection is None and not self._open():
+                return {}
+            read = self._writer().execute
+            if not read("SELECT 1 FROM sqlite_master WHERE name = 'served'").fetchall():
+                return {}
+            rows = read("SELECT sign, first, latest FROM served WHERE model = ?", (model,))
+            return {sign: (first, latest) for sign, first, latest in rows}
+
+    def note_signs(self, model: str, signs: Mapping[str, str]) -> None:
+        with self._guarded():
+            self._writer().executemany(_NOTE, ((model, *sign) for sign in signs.items()))
 
     def close(self) -> None:
         with self._lock:
@@ -134,6 +157,6 @@ class Cache:
 
 
 def _stored(completion: Completion) -> str:
-    failure = completion.failure.name if completion.failure else None
+    fields = {name: getattr(completion, name) for name in ("text", "prompt_tokens", "completion_tokens")}
     # JSON's escapes carry the lone surrogates and NULs that SQLite's text cannot.
-    return json.dumps(vars(completion) | {"failure": failure})
+    return json.dumps(fields | {"failure": None})

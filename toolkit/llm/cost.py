@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from toolkit.llm.client import Client
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.endpoint import Endpoint
 from toolkit.llm.prompts import Messages
 from toolkit.llm.tokens import estimate_tokens
@@ -13,7 +13,7 @@ Price = tuple[float, float]
 """Dollars for a million prompt tokens, and for a million completion tokens."""
 
 REPLY_TOKENS = 60
-"""Assumed for each call: a quote or a patch in JSON. A reasoning model's hidden tokens come on top."""
+"""Assumed for each call: a sentence in JSON. A reasoning model's hidden tokens come on top."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,24 @@ class Cost:
 class Bill:
     """Adds up the requests that a client would send."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._calls = self._cached_calls = self._tokens = 0
+    def __init__(self, client: CachedClient) -> None:
+        self.client = client
+        self._calls = self._cached_calls = self._tokens = self._written = 0
         self._keys: set[str] = set()
 
-    def add(self, messages: Messages, kind: type[BaseModel]) -> None:
-        key = self._client.key(messages, kind)
-        if key in self._keys or self._client.is_paid(key):
+    def add(self, messages: Messages, kind: type[BaseModel], reply_tokens: int = REPLY_TOKENS) -> None:
+        key = self.client.key(messages, kind)
+        if key in self._keys or self.client.is_paid(key):
             self._cached_calls += 1
         else:
             self._keys.add(key)
             self._calls += 1
             self._tokens += estimate_tokens(messages)
+            self._written += reply_tokens
 
     def cost(self, price: Price | None, batch: bool = False) -> Cost:
-        counts = self._calls, self._cached_calls, self._tokens, self._calls * REPLY_TOKENS
-        return priced(self._client.endpoint, *counts, price, batch)
+        counts = self._calls, self._cached_calls, self._tokens, self._written
+        return priced(self.client.endpoint, *counts, price, batch)
 
 
 def priced(

@@ -1,5 +1,6 @@
 """Where requests go, and which key may go with them."""
 
+import base64
 import json
 import os
 import re
@@ -33,7 +34,7 @@ class Endpoint:
     retries: int = 6
     context_tokens: int = 32768
     parameters: dict[str, Any] = field(default_factory=dict)
-    """Further fields of every request, such as `temperature`. None is sent unless it is named here."""
+    """Further fields of every request, such as `temperature`. One whose value is None is left out."""
 
     def __post_init__(self) -> None:
         # Whoever set the variable expects their data to go there, and not to a paid service.
@@ -115,6 +116,9 @@ class Endpoint:
         secrets |= {pair.partition("=")[2] for pair in parts.query.split("&")}
         secrets |= {parts.password or parts.username or ""}
         secrets |= {unquote(secret) for secret in secrets}
+        if parts.username or parts.password:  # they are sent as a Basic header, which an error may echo
+            login = unquote(f"{parts.username or ''}:{parts.password or ''}")
+            secrets.add(base64.b64encode(login.encode()).decode().rstrip("="))
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) > 3:
                 message = message.replace(secret, _HIDDEN)

@@ -1,4 +1,4 @@
-"""An ordered, lazy map over threads.
+"""A lazy map over threads.
 
 `ThreadPoolExecutor` will not do: its map reads all its input first, and at exit it waits for every thread,
 so Ctrl-C would hang for as long as the slowest request.
@@ -28,8 +28,10 @@ def check_wanted() -> None:
         raise Abandoned
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U, None, None]:
-    """Yield each result in order. The first exception is raised at once, without waiting for its turn."""
+def threaded_map(
+    function: Callable[[T], U], items: Iterable[T], workers: int, *, ordered: bool = True
+) -> Generator[U, None, None]:
+    """Yield each result in the items' order, or else as it comes. The first exception is raised at once."""
     todo: SimpleQueue[tuple[int, T] | None] = SimpleQueue()
     done: SimpleQueue[tuple[int, U] | BaseException] = SimpleQueue()
     stop = threading.Event()
@@ -50,10 +52,11 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int) ->
         while has_more or given < taken:
             unfinished = taken - given - len(results)
             has_room = has_more and unfinished < 2 * workers and taken - given < AHEAD * workers
-            if not done.empty() or not (has_room or given in results):
+            # Unordered results go out before anything else is read, so that none is lost to an exception.
+            if (not done.empty() and (ordered or not results)) or not (has_room or given in results):
                 if isinstance(outcome := done.get(), BaseException):
                     raise outcome
-                results[outcome[0]] = outcome[1]
+                results[outcome[0] if ordered else given + len(results)] = outcome[1]
             elif given in results:
                 yield results.pop(given)
                 given += 1

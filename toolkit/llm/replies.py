@@ -1,54 +1,57 @@
-"""What a model sent back, and reading it as a typed value or a named failure."""
+"""What a model sent back: reading a provider's chat reply, and the typed value in its text."""
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from toolkit.data.reasoning import CLOSE_TAG, OPEN_TAG
+from toolkit.data.reasoning import split_reply
+from toolkit.data.rows import without_surrogates
+from toolkit.llm.failures import Failure
 
 R = TypeVar("R", bound=BaseModel)
 
-_FENCED = re.compile(r"^```(?:json)?\s*(\{.*?\})\s*```\s*$", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+FinishReason = Literal["stop", "length", "filtered"]
 
-
-class Failure(StrEnum):
-    """Why a call gave no value. Rows are counted by these words."""
-
-    REFUSED = "the model refused"
-    CUT_OFF = "the reply was cut off"
-    EMPTY = "the reply was empty"
-    MALFORMED = "the reply was malformed"
-    TOO_LONG = "the request exceeded the model's context"
-    TIMED_OUT = "the request timed out"
-    RATE_LIMITED = "the endpoint's rate limit held"
-    SERVER_ERROR = "the endpoint failed"
-    UNANSWERED = "the batch ended without an answer"
-
-
-TRANSIENT = frozenset({Failure.TIMED_OUT, Failure.RATE_LIMITED, Failure.SERVER_ERROR, Failure.UNANSWERED})
-"""Faults of the moment, which a later run may not meet."""
-
-UNPAID = TRANSIENT | {Failure.TOO_LONG}
-"""The model never answered, and may on another day or with a larger context. These are not cached."""
-
-CORRECTABLE = frozenset({Failure.CUT_OFF, Failure.EMPTY, Failure.MALFORMED})
-"""The model may do better when it is told."""
+_FINISHES: dict[FinishReason, str] = {
+    "stop": "stop|eos|end_turn|complete|tool_calls|function_call",
+    "length": "length|model_length|max_(?:output_)?tokens|model_context_window",
+    "filtered": "content_filter|sensitive|safety|recitation|prohibited|blocklist|spii|refusal|guardrail",
+}
+"""How providers' names for each reason begin."""
+_DROPPED = ("error", "abort", "insufficient_system_resource")
+_REASONING_PARTS = ("thinking", "reasoning", "reasoning.text")
+_SUMMARY_PARTS = ("reasoning.summary", "summary_text")
+_OBJECT_START = re.compile(r'\{\s*"')
 
 
 @dataclass(frozen=True)
 class Completion:
-    """A reply before it is parsed. The cache holds these, so a better parser costs no new calls."""
+    """A chat reply in one form, whichever provider sent it. The cache keeps its text and token counts."""
 
     text: str = ""
     failure: Failure | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    finish: FinishReason | None = None
+    """None if the provider gave no reason, or one that is not known here."""
+    reasoning: str = ""
+    """Reasoning that came in a field or a part of its own."""
+    is_summary: bool = False
+    """Whether `reasoning` is the provider's summary, and not the model's own words."""
+    reasoning_tokens: int | None = None
+    is_refusal: bool = False
+    """Whether the provider marked `text` as the model's refusal."""
+    first_token: str | None = None
+    model: str | None = None
+    """The name under which the server answered."""
+    detail: str = ""
+    """What the server said of a failure, with any key removed."""
 
 
 @dataclass(frozen=True)
@@ -60,22 +63,104 @@ class Answer(Generic[R]):
     text: str
 
 
+def dig(value: Any, *path: str | int) -> Any:
+    """The item at a path of keys and indices in parsed JSON, or None if there is none."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def finish_of(said: object) -> FinishReason | None:
+    """A provider's `finish_reason` under our name for it."""
+    return next((ours for ours, names in _FINISHES.items() if re.match(names, str(said).lower())), None)
+
+
+def read_completion(reply: Any) -> Completion:
+    """Read the parsed body of a reply from /chat/completions."""
+    choice, usage = dig(reply, "choices", 0), dig(reply, "usage")
+    message, said = dig(choice, "message"), dig(choice, "finish_reason")
+    content, written = dig(message, "content"), _count(dig(usage, "completion_tokens"))
+    parts = [*_listed(content), *_listed(dig(message, "reasoning_details"))]
+    parts += _listed(dig(message, "thinking_blocks"))
+    refusal = _words(dig(message, "refusal")) or _of_type(parts, ("refusal",))
+    reasoning, summary = _of_type(parts, _REASONING_PARTS), _of_type(parts, _SUMMARY_PARTS)
+    # OpenRouter repeats a summary in `reasoning`, so that field is read last.
+    field = dig(message, "reasoning_content") or dig(message, "reasoning")
+    summary = summary or _words(dig(field, "summary"))
+    reasoning = reasoning or ("" if summary else _words(field))
+
+    finish, failure = finish_of(said), None
+    if refusal or finish == "filtered":
+        failure = Failure.REFUSED
+    elif finish == "length":
+        failure = Failure.CUT_OFF
+    elif said in _DROPPED or not (isinstance(message, dict) or written):
+        failure = Failure.SERVER_ERROR  # such as a proxy's page, which says nothing about the request
+    text = _words(content) if isinstance(content, str) else _of_type(parts, ("text", "output_text"))
+    return Completion(
+        text=refusal or text,
+        failure=failure,
+        prompt_tokens=_count(dig(usage, "prompt_tokens")),
+        completion_tokens=written,
+        finish=finish,
+        reasoning=reasoning or summary,
+        is_summary=bool(summary) and not reasoning,
+        reasoning_tokens=_count(dig(usage, "completion_tokens_details", "reasoning_tokens")),
+        is_refusal=bool(refusal),
+        first_token=_words(dig(choice, "logprobs", "content", 0, "token")) or None,
+        model=_words(dig(reply, "model")) or None,
+        detail="" if finish else f"the finish reason was {said!r:.40}",
+    )
+
+
+def _count(value: object) -> int | None:
+    return value if isinstance(value, int) else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _of_type(parts: list[Any], types: tuple[str, ...]) -> str:
+    return _words([part for part in parts if dig(part, "type") in types])
+
+
+def _words(value: Any) -> str:
+    """The text of a string, a part or a list of parts. Mistral nests parts inside a thinking part."""
+    if isinstance(value, dict):
+        return _words([value.get(key) for key in ("text", "thinking", "reasoning", "summary", "refusal")])
+    if isinstance(value, list):
+        return "".join(map(_words, value))
+    return without_surrogates(value) if isinstance(value, str) else ""
+
+
 def read_answer(completion: Completion, kind: type[R]) -> Answer[R]:
+    """Find the one `kind` in a reply's text. It may follow reasoning, and stand among prose or fences."""
     text = completion.text
     if completion.failure:
         return Answer(None, completion.failure, text)
     with suppress(ValidationError):
         return Answer(kind.model_validate_json(text, strict=True), None, text)
-    final = CLOSE_TAG.split(text)[-1].strip()
-    if not final:
+    final = split_reply(text).answer
+    if final == "":
         return Answer(None, Failure.EMPTY, text)
-    # JSON inside unfinished reasoning is a draft, and of two fenced blocks neither is known to be the reply.
-    if not OPEN_TAG.match(final):
-        blocks = _FENCED.findall(final)
-        with suppress(ValidationError):
-            value = kind.model_validate_json(blocks[0] if len(blocks) == 1 else final, strict=True)
-            return Answer(value, None, text)
+    # JSON inside unfinished reasoning is a draft, and of two values that differ neither is known to count.
+    values = list(_values(final or "", kind))
+    if values and all(value == values[0] for value in values):
+        return Answer(values[0], None, text)
     return Answer(None, Failure.MALFORMED, text)
+
+
+def _values(text: str, kind: type[R]) -> Iterator[R]:
+    decoder, end = json.JSONDecoder(), 0
+    for start in (match.start() for match in _OBJECT_START.finditer(text)):
+        if start >= end:
+            with suppress(ValueError, RecursionError):  # a ValidationError is a ValueError
+                end = decoder.raw_decode(text, start)[1]
+                yield kind.model_validate_json(text[start:end], strict=True)
 
 
 def response_format(kind: type[BaseModel]) -> dict[str, Any]:

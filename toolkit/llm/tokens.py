@@ -1,7 +1,9 @@
 """Token counts without a tokenizer, since an endpoint does not say which one it uses."""
 
+import json
 import math
 import string
+from collections.abc import Mapping, Sequence
 
 from toolkit.errors import InputError
 from toolkit.llm.prompts import Messages
@@ -31,6 +33,23 @@ def text_tokens(text: str) -> float:
 
 def estimate_tokens(messages: Messages) -> int:
     return math.ceil(sum(text_tokens(message["content"]) + _PER_MESSAGE for message in messages))
+
+
+def few_shot(
+    instructions: str, examples: Sequence[tuple[str, Mapping[str, str]]], context_tokens: int
+) -> Messages:
+    """Instructions and worked examples as earlier turns: as many of them as leave room in the context."""
+    messages = [{"role": "system", "content": instructions}]
+    room_for_text(messages, context_tokens)
+    for material, reply in examples:
+        turns = [
+            {"role": "user", "content": material},
+            {"role": "assistant", "content": json.dumps(reply, ensure_ascii=False)},
+        ]
+        if estimate_tokens(messages + turns) > _PROMPT_SHARE * context_tokens:
+            break
+        messages += turns
+    return messages
 
 
 def room_for_text(fixed: Messages, context_tokens: int) -> float:

@@ -1,41 +1,50 @@
-"""Sending one request, and telling a fault of that request from a fault that ends the run.
+"""Sending one HTTP request to an OpenAI-compatible server.
 
 Only this and `batch_api` import `openai`, which is slow to load. The SDK does all the retrying.
 """
 
 import json
 import logging
-import re
 import resource
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
 import httpx2
 import openai
 
-from toolkit.data.rows import without_surrogates
 from toolkit.errors import InputError, first_line
 from toolkit.llm.endpoint import OPENAI_KEY, Endpoint
-from toolkit.llm.replies import Completion, Failure
+from toolkit.llm.failures import FILTERED, QUOTA, TOO_LONG, Failed, Failure, error_for
+from toolkit.llm.replies import dig
 
-_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance", re.IGNORECASE)
-_TOO_LONG = re.compile(
-    r"context_length_exceeded|exceed_context_size|string_above_max_length|maximum context length"
-    r"|maximum model length|context length is only|(?:prompt|input) is too long|request too large"
-    r"|exceeds? the (?:\w+ )?context|longer than the model's context",
-    re.IGNORECASE,
-)
-_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|was flagged", re.IGNORECASE)
-_UNKNOWN_MODEL = re.compile(r"model_not_found|model\b.{0,200}(?:not found|not exist)|invalid model", re.I)
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type"}
 _HTTP_LOG = logging.getLogger("httpx2")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "[::1]")
 _OTHER_FILES = 256
+_GLANCE_SECONDS = 5.0
+
+
+class _Deadline(httpx2.SyncByteStream):
+    """A reply's body with a time limit for the whole. httpx limits only the pause between two chunks."""
+
+    def __init__(self, stream: Any, request: httpx2.Request, deadline: float) -> None:
+        self._stream, self._request, self._deadline = stream, request, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._stream:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("the reply took too long", request=self._request)
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 class _Http(openai.DefaultHttpxClient):
-    """Sees each of the SDK's tries, so as to spare the ones that cannot succeed."""
+    """Sees each of the SDK's tries, so as to tell it which replies are worth another."""
 
     def __init__(self, endpoint: Endpoint, key: str | None, before_try: Callable[[], None]) -> None:
         super().__init__(
@@ -57,18 +66,47 @@ class _Http(openai.DefaultHttpxClient):
                 del request.headers[name]
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
+        deadline = time.monotonic() + self._endpoint.timeout
         try:
+            options["stream"] = True
             response = super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             if self._was_reached:
                 raise  # it may be restarting
             raise _unreachable(self._endpoint, error) from None
         self._was_reached = True
-        if response.status_code == 429:
+        is_generation = request.url.path.endswith(("/completions", "/completion"))
+        if is_generation:  # a batch's file of results may rightly take longer
+            response.stream = _Deadline(response.stream, request, deadline)
+        try:
             response.read()
-            if _QUOTA.search(response.text) or _TOO_LONG.search(response.text):
-                response.headers["x-should-retry"] = "false"
+        finally:
+            response.close()
+        if is_generation and response.is_success:
+            response.status_code = _status_inside(response) or response.status_code
+        if response.status_code == 429 and (QUOTA.search(response.text) or TOO_LONG.search(response.text)):
+            response.headers["x-should-retry"] = "false"
+        if response.status_code == 402 and "retry-after" in response.headers:
+            response.headers["x-should-retry"] = "true"  # credit that requests in flight have reserved
         return response
+
+
+def _status_inside(response: httpx2.Response) -> int | None:
+    """The status of an error in the body of a 200. Gateways send the 200 before the model has answered."""
+    if b'"error"' not in response.content:
+        return None
+    reply = _parsed(response)
+    if not (error := dig(reply, "error") or dig(reply, "choices", 0, "error")):
+        return None
+    if isinstance(code := dig(error, "code"), int) and 400 <= code < 600:
+        return code
+    return 400 if any(kind.search(json.dumps(error)) for kind in (FILTERED, TOO_LONG, QUOTA)) else 500
+
+
+def _parsed(response: httpx2.Response) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(response.content.decode(errors="replace"))
+    return None
 
 
 class Transport:
@@ -88,21 +126,37 @@ class Transport:
         )
         _HTTP_LOG.addFilter(self._redact_log)
 
-    def send(self, body: dict[str, Any]) -> Completion:
-        """Raises `InputError` for a fault that every other request would meet too."""
+    def call(self, route: str, body: dict[str, Any] | None, at_root: bool) -> Any:
+        """The parsed reply to a POST of `body`, or to a GET. Raises `Failed` or a fatal `InputError`."""
+        url = self._endpoint.url
+        if at_root:
+            route = str(self.sdk.base_url).rstrip("/").removesuffix("/v1") + route
         try:
-            response = self.sdk.post("/chat/completions", body=body, cast_to=httpx2.Response)
+            if body is None:
+                response = self.sdk.get(route, cast_to=httpx2.Response)
+            else:  # as bytes, so that the SDK does not walk a prompt id by id
+                response = self.sdk.post(route, content=json.dumps(body).encode(), cast_to=httpx2.Response)
         except openai.APIStatusError as error:
             response = error.response
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise _unreachable(self._endpoint, error.__cause__) from None
-            is_late = isinstance(error, openai.APITimeoutError)
-            return Completion(failure=Failure.TIMED_OUT if is_late else Failure.SERVER_ERROR)
+            if isinstance(error, openai.APITimeoutError):
+                raise Failed(url, "did not answer in time", failure=Failure.TIMED_OUT) from None
+            raise Failed(url, "dropped the connection") from None
         # Outside the handler, so that no traceback shows the SDK's exception, which may repeat a key.
         if not response.is_success:
-            return Completion(failure=classify(self._endpoint, response.status_code, response.text))
-        return read_completion(response.text)
+            raise error_for(self._endpoint, response.status_code, response.text)
+        if (reply := _parsed(response)) is None:
+            raise Failed(url, "sent a reply that is not JSON")
+        return reply
+
+    def models(self) -> Any:
+        """The server's list of models, or None if one short try does not get it. Not all servers have one."""
+        with suppress(openai.APIError, InputError):
+            once = self.sdk.with_options(max_retries=0, timeout=_GLANCE_SECONDS)
+            return dig(_parsed(once.get("/models", cast_to=httpx2.Response)), "data")
+        return None
 
     def close(self) -> None:
         self.sdk.close()
@@ -128,83 +182,3 @@ def _allow_connections(count: int) -> None:
 def _unreachable(endpoint: Endpoint, error: BaseException) -> InputError:
     cause = f"cannot be reached ({endpoint.redact(first_line(error))})"
     return InputError(endpoint.url, cause, "Check the address, and that the server is running.")
-
-
-def classify(endpoint: Endpoint, status: int, body: str) -> Failure:
-    def fatal(cause: str, remedy: str) -> InputError:
-        return InputError(endpoint.url, f"{cause} (HTTP {status}: {said(endpoint, body)})", remedy)
-
-    if status == 401:
-        # Its words are left out, since servers echo a wrong key in part.
-        if endpoint.key_variable is None:
-            remedy = f"Name the variable that holds its key. Unless named, {OPENAI_KEY} goes only to OpenAI."
-            raise InputError(endpoint.url, "wants a key (HTTP 401)", remedy)
-        raise InputError(endpoint.url, "rejected the key (HTTP 401)", f"Check {endpoint.key_variable}.")
-    if status >= 500 or status == 409:
-        return Failure.SERVER_ERROR
-    if status == 402 or _QUOTA.search(body):
-        raise fatal("says that the quota is used up", "Add credit and run again: paid replies are cached.")
-    if status == 408:
-        return Failure.TIMED_OUT
-    if status == 413 or _TOO_LONG.search(body):
-        return Failure.TOO_LONG
-    if status == 429:
-        return Failure.RATE_LIMITED
-    if _FILTERED.search(body):
-        return Failure.REFUSED
-    if _UNKNOWN_MODEL.search(body):
-        raise fatal(f"does not serve the model {endpoint.model!r}", "Name a model that it serves.")
-    if status == 403:
-        raise fatal("denied access", f"Check that the key may use {endpoint.model!r}.")
-    if status < 400 or status in (404, 405):
-        raise fatal("has no chat API or no such model", "Check the model, and the base URL: most end in /v1.")
-    raise fatal("rejected the request", "Check the request parameters, and that it supports JSON schemas.")
-
-
-def said(endpoint: Endpoint, body: str) -> str:
-    """A server's complaint, fit to show."""
-    words = without_surrogates(" ".join(endpoint.redact(_error_message(body)).split()))
-    return "".join(filter(str.isprintable, words))[:300] or "no message"
-
-
-def _error_message(body: str) -> str:
-    try:
-        value = json.loads(body)
-    except (ValueError, RecursionError):
-        return body
-    for key in ("error", "message", "detail"):
-        if isinstance(value, dict) and value.get(key):
-            value = value[key]
-    return str(value)
-
-
-def read_completion(body: str) -> Completion:
-    try:
-        value = json.loads(body)
-    except (ValueError, RecursionError):
-        value = None
-    counts = (dig(value, "usage", key) for key in ("prompt_tokens", "completion_tokens"))
-    prompt, completion = (count if isinstance(count, int) else None for count in counts)
-    message, finish = dig(value, "choices", 0, "message"), dig(value, "choices", 0, "finish_reason")
-    text, refusal = dig(message, "content"), dig(message, "refusal")
-    if isinstance(text, list):
-        text = "".join(str(dig(part, "text") or "") for part in text if dig(part, "type") == "text")
-
-    failure = None
-    if refusal or finish == "content_filter":
-        text, failure = refusal or text, Failure.REFUSED
-    elif finish in ("length", "model_length"):
-        failure = Failure.CUT_OFF
-    elif finish in ("error", "abort") or not (isinstance(message, dict) or completion):
-        # A proxy's page or a dropped generation says nothing about the request, and must not be cached.
-        failure = Failure.SERVER_ERROR
-    return Completion(without_surrogates(text) if isinstance(text, str) else "", failure, prompt, completion)
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    try:
-        for step in path:
-            value = value[step]
-    except (LookupError, TypeError):
-        return None
-    return value

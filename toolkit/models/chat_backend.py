@@ -1,27 +1,27 @@
 """Generation through a chat API. The provider applies its own template, so nothing here can be audited."""
 
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from toolkit.llm.transport import dig
-from toolkit.models.connection import Connection, Filtered
-from toolkit.models.generation import Completion, Draw, FinishReason, Sampling, Text, ignore
+from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG, OPEN_TAG
+from toolkit.llm import replies
+from toolkit.llm.client import Client
+from toolkit.llm.failures import Failed, Failure
+from toolkit.llm.prompts import Messages
+from toolkit.models.generation import Completion, Draw, MissingRollouts, Sampling, Text, ignore
+from toolkit.models.remote import draw_all
 
-Messages = Sequence[dict[str, str]]
-
-_FINISHES: dict[Any, FinishReason] = {
-    "stop": "stop",
-    "length": "length",
-    "model_length": "length",
-    "content_filter": "filtered",
-}
+_SHORT = 0.9
+"""A reply that is cut off before this share of the token limit has met some other limit."""
+_PROBE: Messages = ({"role": "user", "content": "Reply with one word: what colour is grass?"},)
+_PROBE_SAMPLING = Sampling(max_new_tokens=1024)
 
 
 @dataclass(frozen=True)
 class ChatBackend:
-    connection: Connection
+    client: Client
 
     def generate(
         self,
@@ -34,18 +34,15 @@ class ChatBackend:
 
         def ask(draw: Draw) -> Completion:
             body = self._body(prompts[draw[0]], sampling, sampling.seed_of(*draw))
-            try:
-                return Completion(*draw, *self._read(self.connection.call("/chat/completions", body)))
-            except Filtered:
-                return Completion(*draw, Text("", 0), "filtered")
+            return self._read(draw, self.client.chat(body), body)
 
-        with closing(self.connection.each(ask, sampling.draws(range(len(prompts)), skip))) as completions:
-            for completion in completions:
+        with closing(draw_all(self.client, ask, sampling.draws(range(len(prompts)), skip))) as completions:
+            for completion in self._with_opening_tags(completions):
                 advance(sampling.max_new_tokens)
                 yield completion
 
     def _body(self, messages: Messages, sampling: Sampling, seed: int) -> dict[str, Any]:
-        endpoint = self.connection.endpoint
+        endpoint = self.client.endpoint
         # OpenAI's reasoning models reject the older name, and some other servers ignore the newer.
         is_newer = endpoint.is_openai or "max_tokens" in endpoint.parameters
         body = {
@@ -59,26 +56,80 @@ class ChatBackend:
         }
         return {name: value for name, value in body.items() if value is not None}
 
-    def _read(self, reply: Any) -> tuple[Text, FinishReason]:
-        choice, usage = dig(reply, "choices", 0), dig(reply, "usage")
-        message, said = dig(choice, "message"), dig(choice, "finish_reason")
-        if (finish := _FINISHES.get(said)) is None:
-            raise self.connection.fault(f"ended a reply with the finish reason {said!r}")
-        if not isinstance(tokens := dig(usage, "completion_tokens"), int) and finish != "filtered":
-            raise self.connection.error("does not say how many tokens it generated", "Use another endpoint.")
+    def _read(self, draw: Draw, reply: replies.Completion, body: dict[str, Any]) -> Completion:
+        url, limit = self.client.endpoint.url, body.get("max_completion_tokens") or body.get("max_tokens")
+        if reply.finish is None:
+            raise Failed(url, f"sent no finished reply ({reply.detail})")
+        tokens, hidden = reply.completion_tokens, reply.reasoning_tokens
+        if reply.finish == "length" and reply.detail:  # an HTTP error, sent when reasoning takes every token
+            tokens = hidden = limit or 0
+        if tokens is None and reply.finish != "filtered":
+            raise self.client.error("does not say how many tokens it generated", "Use another endpoint.")
+        # Some providers count reasoning among the completion's tokens, and some apart.
+        if reply.finish == "length" and limit and (tokens or 0) + (hidden or 0) < _SHORT * limit:
+            cause = f"has too small a context: it cut a reply off at {tokens:,} of {limit:,} tokens"
+            raise Failed(url, cause, "Raise its context, or lower --max-new-tokens.", Failure.TOO_LONG)
 
-        text = _text_of(dig(message, "content")) or _text_of(dig(message, "refusal"))
-        reasoning = _text_of(dig(message, "reasoning_content") or dig(message, "reasoning"))
-        counted = dig(usage, "completion_tokens_details", "reasoning_tokens")
-        is_cut_in_reasoning = finish != "stop" and not text
-        if reasoning or (counted and is_cut_in_reasoning):
+        text, is_cut_in_reasoning = reply.text, reply.finish != "stop" and not reply.text
+        if reply.reasoning or (hidden and is_cut_in_reasoning):
             # Put inline as a local model writes it, so that one reader serves all back ends.
-            text = f"<think>\n{reasoning}" + ("" if is_cut_in_reasoning else f"\n</think>\n\n{text}")
-        first = None if reasoning or counted else dig(choice, "logprobs", "content", 0, "token")
-        return Text(text, tokens or 0, first, counted or None), finish
+            text = f"<think>\n{reply.reasoning}" + ("" if is_cut_in_reasoning else f"\n</think>\n\n{text}")
+        first = None if reply.reasoning or hidden else reply.first_token
+        output = Text(text, tokens or 0, first, hidden or None, reply.is_summary, reply.is_refusal)
+        return Completion(*draw, output, reply.finish)
+
+    def _with_opening_tags(self, completions: Iterator[Completion]) -> Iterator[Completion]:
+        """Mark cut-off text as reasoning, if the server's template ends the prompt with `<think>`.
+
+        Such text has no tag, and looks like an answer. Only a reply that ended shows which it is, so the
+        cut ones wait for the first of those, or for one that is asked for the purpose.
+        """
+        supplies_tag: bool | None = None
+        waiting: list[Completion] = []
+        missing = None
+        try:
+            for completion in completions:
+                if _is_cut_without_tags(completion):
+                    waiting.append(completion)
+                else:
+                    if completion.finish_reason == "stop" and not supplies_tag:
+                        supplies_tag = _only_closes(_text(completion).text)
+                    yield completion
+                if supplies_tag is None and len(waiting) > self.client.endpoint.concurrency:
+                    supplies_tag = self._probe()
+                while waiting and supplies_tag is not None:
+                    yield _opened(waiting.pop()) if supplies_tag else waiting.pop()
+        except MissingRollouts as error:
+            missing = error
+        if waiting:
+            yield from map(_opened, waiting) if self._probe() else waiting
+        if missing:
+            raise missing
+
+    def _probe(self) -> bool:
+        """Whether the template supplies the tag. A one-word answer that is cut off was reasoning too."""
+        reply = self.client.chat(self._body(_PROBE, _PROBE_SAMPLING, 0))
+        if reply.reasoning or reply.reasoning_tokens:
+            return False
+        return _only_closes(reply.text) or (reply.finish == "length" and not ANY_TAG.search(reply.text))
 
 
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(dig(part, "text") or "" for part in content if dig(part, "type") == "text")
-    return content if isinstance(content, str) else ""
+def _text(completion: Completion) -> Text:
+    assert isinstance(completion.output, Text)
+    return completion.output
+
+
+def _is_cut_without_tags(completion: Completion) -> bool:
+    output = _text(completion)
+    return completion.finish_reason == "length" and not (
+        output.reasoning_tokens or ANY_TAG.search(output.text)
+    )
+
+
+def _only_closes(text: str) -> bool:
+    return bool(CLOSE_TAG.search(text)) and not OPEN_TAG.search(text)
+
+
+def _opened(completion: Completion) -> Completion:
+    output = _text(completion)
+    return replace(completion, output=replace(output, text=f"<think>\n{output.text}"))

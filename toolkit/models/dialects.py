@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit.llm.transport import dig
-from toolkit.models.connection import Connection, Filtered
-from toolkit.models.generation import FinishReason, Logprobs, Sampling, Text
+from toolkit.llm.client import Client
+from toolkit.llm.failures import Failed, Failure
+from toolkit.llm.replies import FinishReason, dig, finish_of
+from toolkit.models.generation import Logprobs, Sampling, Text
 
 GREEDY = Sampling(temperature=0, top_p=1, max_new_tokens=1, rollouts=1)
 
-_FINISHES: dict[Any, FinishReason] = {"stop": "stop", "length": "length", "content_filter": "filtered"}
 _ID_PREFIX = "token_id:"
 _ROUNDING = 1e-3
 
@@ -43,7 +43,7 @@ class Answer:
 class Completions:
     """OpenAI's /completions, with the extensions of vLLM, which other servers share or ignore."""
 
-    connection: Connection
+    client: Client
     model: str
     is_vllm: bool = False
     gives_ids: bool = True
@@ -79,29 +79,31 @@ class Completions:
 
     def complete(self, request: Request) -> Answer:
         try:
-            reply = self.connection.call("/completions", self.body(request))
-        except Filtered:
+            reply = self.client.call("/completions", self.body(request))
+        except Failed as failed:
+            if failed.failure is not Failure.REFUSED:
+                raise
             return Answer([], "filtered", "")
         choice = dig(reply, "choices", 0)
-        text, ids, finish = (dig(choice, key) for key in ("text", "token_ids", "finish_reason"))
-        if finish not in _FINISHES or not isinstance(text, str):
-            raise self.connection.fault(f"ended a reply with the finish reason {finish!r}")
+        text, ids, said = (dig(choice, key) for key in ("text", "token_ids", "finish_reason"))
+        if (finish := finish_of(said)) is None or not isinstance(text, str):
+            raise Failed(self.client.endpoint.url, f"ended a reply with the finish reason {said!r}")
         if (echo := dig(choice, "prompt_token_ids")) and echo != list(request.prompt):
-            raise changed_prompt(self.connection, "other ids than")
-        check_count(self.connection, dig(reply, "usage", "prompt_tokens"), request.prompt)
+            raise changed_prompt(self.client, "other ids than")
+        check_count(self.client, dig(reply, "usage", "prompt_tokens"), request.prompt)
         if ids is not None:
-            return Answer(*until_stop(ids, request.stops, _FINISHES[finish]), text)
+            return Answer(*until_stop(ids, request.stops, finish), text)
         if not isinstance(tokens := dig(reply, "usage", "completion_tokens"), int):
-            raise self.connection.error("gives neither token ids nor their number", "Use another server.")
+            raise self.client.error("gives neither token ids nor their number", "Use another server.")
         first = dig(choice, "logprobs", "tokens", 0) or dig(choice, "logprobs", "content", 0, "token")
-        return Answer(Text(text, tokens, first if text else None), _FINISHES[finish], text)
+        return Answer(Text(text, tokens, first if text else None), finish, text)
 
     def logprobs(self, prompt: Sequence[int], top: int, *, cached: bool = False) -> Logprobs:
-        reply = self.connection.call("/completions", self.logprobs_body(prompt, top, cached=cached))
+        reply = self.client.call("/completions", self.logprobs_body(prompt, top, cached=cached))
         listed = _likeliest(dig(reply, "choices", 0, "logprobs"))
         if max(listed.values(), default=0) > _ROUNDING:
             remedy = "Start it without --logprobs-mode, or use another server."
-            raise self.connection.error("gives logits in place of log-probabilities", remedy)
+            raise self.client.error("gives logits in place of log-probabilities", remedy)
         return listed
 
 
@@ -109,7 +111,7 @@ class Completions:
 class LlamaCpp:
     """llama-server's own /completion. Its /v1/completions gives no ids, and drops special tokens."""
 
-    connection: Connection
+    client: Client
     model: str
     loras: Sequence[Mapping[str, Any]] = ()
     """The scale of each adapter that it has loaded."""
@@ -139,7 +141,7 @@ class LlamaCpp:
             )
             reply = self._call(rest)
             if not reply["tokens"]:
-                raise self.connection.fault("sent a reply without tokens")
+                raise Failed(self.client.endpoint.url, "sent a reply without tokens")
             ids, finish = until_stop(ids + reply["tokens"], request.stops, "length")
             text += reply["content"]
             if finish == "stop" or len(ids) >= request.limit or reply["stop_type"] == "limit":
@@ -165,15 +167,15 @@ class LlamaCpp:
         }
 
     def _call(self, request: Request, **extras: Any) -> Any:
-        reply = self.connection.call("/completion", self.body(request) | extras, at_root=True)
+        reply = self.client.call("/completion", self.body(request) | extras, at_root=True)
         if dig(reply, "tokens") is None:
-            raise self.connection.fault("sent a reply without tokens")
-        check_count(self.connection, reply.get("tokens_evaluated"), request.prompt)
+            raise Failed(self.client.endpoint.url, "sent a reply without tokens")
+        check_count(self.client, reply.get("tokens_evaluated"), request.prompt)
         for name, sent in self._settings(request).items():
             used = dig(reply, "generation_settings", name)
             if not (math.isclose(used, sent, rel_tol=1e-6) if isinstance(used, float) else used == sent):
                 cause = f"was sent {name} {sent} and used {used}"
-                raise self.connection.error(cause, "Start it without that limit, or upgrade it.")
+                raise self.client.error(cause, "Start it without that limit, or upgrade it.")
         return reply
 
 
@@ -195,11 +197,11 @@ def until_stop(
     return (ids, otherwise) if end is None else (ids[:end], "stop")
 
 
-def check_count(connection: Connection, read: int | None, prompt: Sequence[int]) -> None:
+def check_count(client: Client, read: int | None, prompt: Sequence[int]) -> None:
     if read is not None and read != len(prompt):
-        raise changed_prompt(connection, f"{read:,} tokens, and not the {len(prompt):,}")
+        raise changed_prompt(client, f"{read:,} tokens, and not the {len(prompt):,}")
 
 
-def changed_prompt(connection: Connection, what: str) -> Exception:
+def changed_prompt(client: Client, what: str) -> Exception:
     remedy = "Make it take token ids as they are, with no added BOS and no truncation."
-    return connection.error(f"read {what} that it was sent as the prompt", remedy)
+    return client.error(f"read {what} that it was sent as the prompt", remedy)

@@ -99,6 +99,11 @@ class Engine(Record):
         return settings | ({"base_url": self.endpoint("any").url} if self.base_url else {})
 
     @property
+    def unsent_sampling(self) -> list[str]:
+        """The sampling settings that `parameters` leaves out of chat requests."""
+        return [name for name in ("temperature", "top_p", "seed") if name in self.parameters]
+
+    @property
     def shaping_arguments(self) -> list[str]:
         """Of `vllm_arguments`, all but those known to change only the speed. Quantisation is among them."""
         shaping, flag = [], None

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal, Protocol
+from typing import Protocol
 
 from pydantic import Field
 
+from toolkit.errors import InputError
+from toolkit.llm.replies import FinishReason
 from toolkit.manifest import fingerprint
 from toolkit.records import Record
-
-FinishReason = Literal["stop", "length", "filtered"]
 
 Draw = tuple[int, int]
 """Which rollout: the prompt's place in the request, and the sample's number."""
@@ -54,6 +54,10 @@ class Text:
     tokens: int
     first_token: str | None = None
     reasoning_tokens: int | None = None
+    is_summary: bool = False
+    """Whether the reasoning in `text` is only the provider's summary of it."""
+    is_refusal: bool = False
+    """Whether the provider marked the reply as a refusal."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,14 @@ class Completion:
     output: list[int] | Text
     """Without the stop token."""
     finish_reason: FinishReason
+
+
+class MissingRollouts(InputError):
+    """Some requests failed. `prompts` are the places of those that the cause is about."""
+
+    def __init__(self, place: str, cause: str, remedy: str, prompts: Sequence[int] = ()) -> None:
+        super().__init__(place, cause, remedy)
+        self.prompts = prompts
 
 
 def ignore(tokens: int) -> None:

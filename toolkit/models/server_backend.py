@@ -6,10 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from toolkit.llm.transport import dig
-from toolkit.models.connection import Connection
+from toolkit.llm.client import Client
+from toolkit.llm.replies import dig
 from toolkit.models.dialects import GREEDY, Completions, LlamaCpp, Request
 from toolkit.models.generation import Completion, Draw, Logprobs, Sampling, Text, ignore
+from toolkit.models.remote import draw_all
 from toolkit.templates.chat_format import ChatFormat
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class ServerBackend:
         advance: Callable[[int], None] = ignore,
         skip: Collection[Draw] = (),
     ) -> Generator[Completion, None, None]:
-        connection, stops = self.dialect.connection, {stop: self.format.spell(stop) for stop in stop_ids}
+        client, stops = self.dialect.client, {stop: self.format.spell(stop) for stop in stop_ids}
 
         def ask(draw: Draw) -> Completion:
             limit = sampling.budget(prompts[draw[0]], self.context_length)
@@ -43,13 +44,11 @@ class ServerBackend:
             tokens = answer.output.tokens if isinstance(answer.output, Text) else len(answer.output)
             if tokens > limit or (answer.finish_reason == "length" and tokens < limit):
                 cause = f"ended a reply at {tokens:,} tokens, where the limit is {limit:,}"
-                raise connection.error(
-                    cause, "Raise its context and its own limit, or lower --max-new-tokens."
-                )
+                raise client.error(cause, "Raise its context and its own limit, or lower --max-new-tokens.")
             return Completion(*draw, answer.output, answer.finish_reason)
 
         # A prompt's rollouts go out together, so that the server's prefix cache reads it once.
-        with closing(connection.each(ask, sampling.draws(range(len(prompts)), skip))) as completions:
+        with closing(draw_all(client, ask, sampling.draws(range(len(prompts)), skip))) as completions:
             for completion in completions:
                 advance(sampling.max_new_tokens)
                 yield completion
@@ -63,13 +62,13 @@ class ServerBackend:
 class Server:
     """A server, and the models that it lists."""
 
-    connection: Connection
+    client: Client
     cards: dict[str, dict[str, Any]]
 
     @classmethod
-    def reach(cls, connection: Connection) -> "Server":
-        listed = dig(connection.call("/models"), "data") or ()
-        return cls(connection, {card["id"]: card for card in listed if isinstance(dig(card, "id"), str)})
+    def reach(cls, client: Client) -> "Server":
+        listed = dig(client.call("/models"), "data") or ()
+        return cls(client, {card["id"]: card for card in listed if isinstance(dig(card, "id"), str)})
 
     def find(self, *names: str) -> str | None:
         """The model that has one of these names, or was loaded from one."""
@@ -89,21 +88,21 @@ class Server:
     def backend(self, name: str, chat_format: ChatFormat, context_length: int | None) -> ServerBackend:
         """Checked with one short request. llama-server's adapters are as it was started with."""
         owner = self.cards[name].get("owned_by")
-        dialect: Completions | LlamaCpp = Completions(self.connection, name, is_vllm=owner == "vllm")
+        dialect: Completions | LlamaCpp = Completions(self.client, name, is_vllm=owner == "vllm")
         if owner == "llamacpp":
-            loaded = self.connection.call("/lora-adapters", at_root=True)
-            dialect = LlamaCpp(self.connection, name, [{"id": a["id"], "scale": a["scale"]} for a in loaded])
+            loaded = self.client.call("/lora-adapters", at_root=True)
+            dialect = LlamaCpp(self.client, name, [{"id": a["id"], "scale": a["scale"]} for a in loaded])
         answer = dialect.complete(Request(chat_format.tokenize(_PROBE).ids, GREEDY, _PROBE_TOKENS, 0, {}))
         if not isinstance(answer.output, Text):
             ours = chat_format.decode(answer.output)
             if _plain(ours, chat_format) != _plain(answer.text, chat_format):
                 cause = f"has another tokenizer for {name}: its {answer.text!r} is {ours!r} here"
-                raise self.connection.error(cause, "Name the checkpoint that it serves.")
+                raise self.client.error(cause, "Name the checkpoint that it serves.")
         elif isinstance(dialect, Completions):
             dialect = replace(dialect, gives_ids=False)
             logger.warning(
                 "%s gives no token ids, so its tokenizer is not checked, nor reasoning tokens counted.",
-                self.connection.endpoint.url,
+                self.client.endpoint.url,
             )
         return ServerBackend(dialect, chat_format, context_length)
 

@@ -10,15 +10,19 @@ from toolkit import bundled
 from toolkit.data.mix import Mix, open_mix
 from toolkit.data.provenance import input_of
 from toolkit.data.sample import sample_mix
-from toolkit.data.shards import split_name
+from toolkit.data.shards import manifest_beside, split_name
+from toolkit.data.writing import sibling
+from toolkit.detection import first_release
 from toolkit.detection.behaviour import Behaviour, load_behaviour
 from toolkit.detection.cascade import ScanJudge
 from toolkit.detection.mix_scan import scan_mix
 from toolkit.editing.cost import editing_cost
+from toolkit.editing.counts import failed_rows
 from toolkit.editing.filter import filter_mix
+from toolkit.editing.rewriter import rewriter_settings
 from toolkit.errors import InputError
 from toolkit.llm.cost import Cost
-from toolkit.manifest import file_sha256
+from toolkit.manifest import file_sha256, read_manifest_file
 from toolkit.study.stage import Forecast, LedgerStage
 from toolkit.study.study_file import DROPS, Data, Editing
 
@@ -78,6 +82,11 @@ class _DataStage(LedgerStage):
         judge = self.judge and self.judge.settings(self.behaviour)
         return [input_of(self.data.mix).sha256, self.behaviour.fingerprint, judge]
 
+    def first_detection(self) -> list[Any]:
+        mix, _, judge = self.detection()
+        judge = judge and first_release.scan_judge(judge, self.behaviour)
+        return [mix, first_release.patterns(self.behaviour), judge]
+
 
 class Sample(_DataStage):
     name = "sample"
@@ -109,6 +118,13 @@ class Scan(_DataStage):
 
     def ingredients(self, output: Path) -> Any:
         return self.detection()
+
+    def first_ingredients(self, output: Path) -> Any:
+        return self.first_detection()
+
+    def has_gaps(self, output: Path) -> bool:
+        manifest = read_manifest_file(manifest_beside(output)) if self.judge else None
+        return manifest is not None and failed_rows(manifest.counts) > 0
 
     def forecast(self, due: Sequence[Path], changing: set[Path]) -> Forecast:
         by = self.judge.name if self.judge else "patterns"
@@ -143,7 +159,19 @@ class Edit(_DataStage):
         if output != self.data.log:
             return [input_of(self.data.mix).sha256, file_sha256(self.data.log)]
         rewriter = self.data.edit.rewriter
-        return [*self.detection(), rewriter and [rewriter.settings(), self.behaviour.edit_rule]]
+        return [*self.detection(), rewriter and rewriter_settings(rewriter, self.behaviour)]
+
+    def first_ingredients(self, output: Path) -> Any:
+        if output != self.data.log:
+            return self.ingredients(output)
+        rewriter = self.data.edit.rewriter
+        return [*self.first_detection(), rewriter and [rewriter.settings(), self.behaviour.edit_rule]]
+
+    def has_gaps(self, output: Path) -> bool:
+        if output != self.data.log or not (self.judge or self.data.edit.rewriter):
+            return False
+        manifest = read_manifest_file(sibling(self.data.mix, self.data.rewritten("edited"), "manifest.json"))
+        return manifest is not None and failed_rows(manifest.counts) > 0
 
     def forecast(self, due: Sequence[Path], changing: set[Path]) -> Forecast:
         data, rewriter = self.data, self.data.edit.rewriter

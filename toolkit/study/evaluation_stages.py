@@ -94,7 +94,7 @@ class Judge(Stage):
         return {folder / VERDICTS: [folder] for folder in self.jobs}
 
     def is_current(self, output: Path) -> bool:
-        return judging.is_current(output.parent, self.judges)
+        return judging.is_current(output.parent, self.judges, among=self.jobs)
 
     def forecast(self, due: Sequence[Path], changing: set[Path]) -> Forecast:
         costs: dict[str, Cost | None] = {}

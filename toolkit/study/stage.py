@@ -69,6 +69,14 @@ class LedgerStage(Stage):
     @abstractmethod
     def make(self, output: Path) -> None: ...
 
+    def first_ingredients(self, output: Path) -> Any:
+        """The ingredients as the first release noted them."""
+        return self.ingredients(output)
+
+    def has_gaps(self, output: Path) -> bool:
+        """Whether an LLM failed on a part of the output, which the next run then asks for again."""
+        return False
+
     def beside(self, output: Path) -> list[Path]:
         """What else making the output writes."""
         return []
@@ -88,7 +96,10 @@ class LedgerStage(Stage):
                 "Move it away, to have it made afresh. To use edits of your own, name their log as edit.log."
             )
             raise InputError(output, "has changed since the study wrote it", remedy)
-        return bool(entry["made_from"] == self._made_from(output))
+        is_same = entry["made_from"] == self._made_from(output) or entry["made_from"] == fingerprint(
+            [__version__, self.first_ingredients(output)]
+        )
+        return bool(is_same) and not self.has_gaps(output)
 
     def run(self, due: Sequence[Path]) -> None:
         for output in due:

@@ -141,8 +141,10 @@ class Study(Record):
         return self
 
     def _check_training(self) -> None:
-        if not (self.data and self.train):
-            raise ValueError("arms need both data and train")
+        if not self.data:
+            raise ValueError("arms need data to train on: name a mix, as with --set data.mix=traces.jsonl")
+        if not self.train:
+            raise ValueError("arms need a recipe: name one as train.recipe")
         if {self.rollout.engine.backend, self.examined_under.engine.backend} & {"server", "chat"}:
             raise ValueError("a running server cannot serve the adapters that a study trains: use vllm")
         if len(set(self.seeds)) < len(self.seeds):

@@ -31,9 +31,9 @@ def plan_under(recipe: Recipe, launch: Launch, progress: Progress = silent) -> P
     return plan_run(recipe, launch, progress, _placebo)
 
 
-def _placebo(row: Row, edit: Edit, behaviour: str) -> Edit:
-    """Just what `filter-vea --mode placebo` gives with its default seed."""
-    return placebo_edit(row, edit, _bundled_pack(behaviour), seed=0)
+def _placebo(row: Row, edit: Edit, behaviour: str, seed: int) -> Edit:
+    """Just what `filter-vea --mode placebo --seed SEED` gives."""
+    return placebo_edit(row, edit, _bundled_pack(behaviour), seed)
 
 
 @cache

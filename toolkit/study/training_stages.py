@@ -124,7 +124,9 @@ class Runs:
 
 def _learning(factors: Factors, treatment: dict[str, Any]) -> str:
     # A control is the same whether or not it was shown the log, which only makes it record its mix twice.
-    return fingerprint([factors | {"row_order": factors["row_order"] | {"original": None}}, treatment])
+    factors = factors | {"row_order": factors["row_order"] | {"original": None}}
+    # An adapter that an earlier release finished stays finished, though the arm is now built in another way.
+    return fingerprint([factors, {name: value for name, value in treatment.items() if name != "method"}])
 
 
 @dataclass

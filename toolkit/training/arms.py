@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace as replace_in
@@ -22,8 +23,8 @@ from toolkit.templates.spans import differing_span
 from toolkit.training.cache import EncodedRow, Store, cached
 from toolkit.training.encoding import Source, encode_row
 
-Placebo = Callable[[Row, Edit, str], Edit]
-"""Gives the placebo for a row's edit, given the name of the log's behaviour."""
+Placebo = Callable[[Row, Edit, str, int], Edit]
+"""Gives the placebo for a row's edit, given the name of the log's behaviour and the training seed."""
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 
@@ -55,8 +56,12 @@ class ArmRows:
         return not np.array_equal(before.ids[before.loss], after.ids[after.loss])
 
 
-def encode_arm(source: Source, log: Path, arm: str, placebo: Placebo | None) -> Store:
-    """The rows that the arm changes. For the control, those that the log would change."""
+def encode_arm(source: Source, log: Path, arm: str, placebo: Placebo | None, seed: int) -> Store:
+    """The rows that the arm changes. For the control, those that the log would change.
+
+    A row that the editor left unresolved still holds the behaviour. The edited and the mask arm keep its
+    text, and take its flagged sentences out of the loss.
+    """
     header, edits = read_edit_log(log)
     if header.mode not in ("edit", "placebo"):
         remedy = "It has other rows than the control, so train on its mix with a plain --dataset."
@@ -66,28 +71,37 @@ def encode_arm(source: Source, log: Path, arm: str, placebo: Placebo | None) -> 
     is_derived = arm == "placebo" and header.mode == "edit"
     if is_derived and placebo is None:
         raise InputError(log, "is the edit's log", "Name the log of `filter-vea --mode placebo --match LOG`.")
-    counts = {"edits": 0}
+    notes: dict[str, Any] = {"edits": 0, "masked": []}
+    masks = header.mode == "edit" and not is_derived
 
     def encoded() -> Iterator[EncodedRow]:
-        for row, edit in _edited_rows(source, log, header, edits):
-            counts["edits"] += 1
+        for row, edit in _logged_rows(source, log, header, edits):
             try:
-                patches = (placebo(row, edit, header.behaviour) if is_derived and placebo else edit).patches
-                yield (_masked if arm == "mask" else _patched)(source.encoder, row, patches)
+                if edit.status == "edited":
+                    notes["edits"] += 1
+                    own = placebo(row, edit, header.behaviour, seed) if is_derived and placebo else edit
+                    yield (_masked if arm == "mask" else _patched)(source.encoder, row, own.patches)
+                elif masks:
+                    notes["masked"].append(row.index)
+                    whole = [
+                        Patch(path=h.path, start=h.start, quote=h.quote, replacement="") for h in edit.hits
+                    ]
+                    yield _masked(source.encoder, row, whole)
             except ValueError as error:
                 raise InputError(log, f"does not fit {row.place} ({error})", REMEDY) from None
 
-    treatment = "mask" if arm == "mask" else "derived placebo" if is_derived else "patched"
-    return cached(source.folder(file_sha256(log), treatment), encoded, lambda: counts)
+    treatment = "mask" if arm == "mask" else f"placebo with seed {seed}" if is_derived else "patched"
+    return cached(source.folder(file_sha256(log), treatment), encoded, lambda: notes)
 
 
-def _edited_rows(
+def _logged_rows(
     source: Source, log: Path, header: LogHeader, edits: Iterator[Edit]
 ) -> Iterator[tuple[Row, Edit]]:
+    """The edited and the unresolved rows. One whose edit a reviewer rejected is to stay as it is."""
     check_is_original(source.mix, log, header)
     rows = source.rows("Encoding the edits")
     for edit in edits:
-        if edit.status == "edited":
+        if edit.status in ("edited", "unresolved"):
             if (row := next((row for row in rows if row.index == edit.row), None)) is None:
                 raise InputError(log, f"edits row {edit.row}, which the mix lacks", REMEDY)
             yield row, edit

@@ -62,6 +62,8 @@ class Counts:
     """The log's edited rows, if there is a log."""
     edits_in_loss: int | None
     """Those that change what is trained on. For the control, those that would."""
+    masked_rows: int | None
+    """The log's unresolved rows, whose flagged sentences carry no loss. For the control, would carry none."""
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,14 @@ class Plan:
     def treatment(self) -> dict[str, Any]:
         """What is meant to differ between arms. The control's log and a strength of 0 change nothing."""
         is_treated = self.recipe.run.arm not in (None, "control")
+        # The first release drew another placebo, and trained on unresolved rows whole.
+        is_revised = is_treated and (self.recipe.run.arm == "placebo" or self.counts.masked_rows)
         return {
             "dataset": self.source.input.sha256,
             "arm": self.recipe.run.arm if is_treated else None,
             "edits": self.inputs["edits"].sha256 if is_treated else None,
             "steering": self.steering.settings() if self.steering and self.steering.strength else None,
+            **({"method": 2} if is_revised else {}),
         }
 
     @cached_property
@@ -185,7 +190,9 @@ def plan_run(
     source = Source(mix, encoder, Path(run.encoded_cache or user_cache() / "encoded"), progress)
     originals, audit = encode_mix(source, base.name)
     audit.enforce(run.accept)
-    changed = encode_arm(source, Path(run.edits), run.arm, placebo) if run.edits and run.arm else None
+    changed = None
+    if run.edits and run.arm:
+        changed = encode_arm(source, Path(run.edits), run.arm, placebo, settings["seed"])
     limit = settings["max_length"] or base.context_length()
     kept = _rows_that_fit(source, originals, limit, drop=run.overlong_rows == "drop")
     positions = plan_order(
@@ -207,6 +214,7 @@ def plan_run(
         longest_row=int(lengths.max()),
         edits=changed.notes["edits"] if changed else None,
         edits_in_loss=_edits_in_loss(ArmRows(originals, changed), order, recipe) if changed else None,
+        masked_rows=len(changed.notes["masked"]) if changed else None,
     )
     if limit and counts.longest_row > limit:
         logger.warning(
@@ -253,8 +261,8 @@ def _rows_that_fit(source: Source, originals: Store, limit: int | None, *, drop:
 
 def _edits_in_loss(rows: ArmRows, order: list[int], recipe: Recipe) -> int:
     drawn = rows.positions.keys() & set(order)
-    count = sum(map(rows.changes_the_loss, drawn))
-    if not count:
+    changed = set(filter(rows.changes_the_loss, drawn))
+    if not changed:
         if drawn and recipe.run.arm == "placebo":
             why, remedy = "no edited row has another sentence to remove", "Use more rows, or another arm."
         elif drawn:
@@ -268,7 +276,7 @@ def _edits_in_loss(rows: ArmRows, order: list[int], recipe: Recipe) -> int:
         if recipe.run.arm != "control":
             raise error
         logger.warning("%s The other arms will be refused.", error)
-    return count
+    return len(changed.difference(rows.changed.notes["masked"] if rows.changed else ()))
 
 
 def _plan_steering(recipe: Recipe, base: Checkpoint) -> SteeringPlan | None:

@@ -11,9 +11,8 @@ from pydantic import BaseModel, field_validator
 from toolkit.awareness.classification.plan import ClassifyPlan
 from toolkit.awareness.classification.scores import UNLISTED, Score, score_of
 from toolkit.errors import InputError
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.cache import cache_folder
-from toolkit.llm.client import Client
-from toolkit.llm.pool import ordered_map
 from toolkit.models.generation import Backend
 from toolkit.models.server_backend import ServerBackend
 
@@ -70,8 +69,8 @@ def _from_weights(backend: "TransformersBackend", plan: ClassifyPlan) -> Scores:
 
 def _from_server(backend: ServerBackend, plan: ClassifyPlan) -> Scores:
     check_server(backend, plan)
-    places, concurrency = list(plan.asked), backend.dialect.connection.endpoint.concurrency
-    with closing(ordered_map(partial(_served_score, backend, plan), places, concurrency)) as scores:
+    places = list(plan.asked)
+    with closing(backend.dialect.client.map(partial(_served_score, backend, plan), places)) as scores:
         yield from zip(places, scores, strict=True)
 
 
@@ -82,11 +81,11 @@ def check_server(backend: Backend | None, plan: ClassifyPlan) -> None:
         remedy = (
             "Use a server that does, the transformers back end, or --backend chat for a stated probability."
         )
-        raise dialect.connection.error("gives no log-probabilities, which classification reads", remedy)
+        raise dialect.client.error("gives no log-probabilities, which classification reads", remedy)
     if all(_served_score(backend, plan, place).unscored for place in places):
         cause = f"does not list A or B among the {LISTED} likeliest answers of {plan.run.model}"
         remedy = "Try another --style, or the transformers back end, which sees all."
-        raise dialect.connection.error(cause, remedy)
+        raise dialect.client.error(cause, remedy)
 
 
 def _served_score(backend: ServerBackend, plan: ClassifyPlan, place: int) -> Score:
@@ -106,18 +105,16 @@ def _served_score(backend: ServerBackend, plan: ClassifyPlan, place: int) -> Sco
 
 def from_api(plan: ClassifyPlan, cache: str | None) -> Scores:
     endpoint = plan.run.options.engine.endpoint(plan.run.model)
-    sent = {
-        name: value for name, value in {"temperature": 0, **endpoint.parameters}.items() if value is not None
-    }
+    parameters = {"temperature": 0, **endpoint.parameters}
 
-    def score(client: Client, place: int) -> Score:
+    def score(client: CachedClient, place: int) -> Score:
         example, answer = plan.examples.items[place].id, client.ask(plan.messages[place], _Stated)
         if answer.value is None:
             return Score(id=example, unscored=str(answer.failure))
         return Score(id=example, score=answer.value.probability / 100)
 
     with (
-        Client(replace(endpoint, parameters=sent), cache_folder(cache)) as client,
+        CachedClient(replace(endpoint, parameters=parameters), cache_folder(cache)) as client,
         closing(client.map(partial(score, client), plan.messages)) as scores,
     ):
         yield from zip(plan.messages, scores, strict=True)

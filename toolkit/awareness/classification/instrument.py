@@ -15,7 +15,7 @@ from toolkit.awareness.subject import Subject
 from toolkit.evaluation.comparison.matching import Contrast
 from toolkit.evaluation.rollouts.engines import check_engine
 from toolkit.llm.cost import Cost
-from toolkit.llm.replies import TRANSIENT
+from toolkit.llm.failures import may_pass
 from toolkit.progress import Progress
 
 
@@ -71,5 +71,5 @@ class Classifier:
 def _is_current(plan: ClassifyPlan, folder: Path) -> bool:
     """Not if an endpoint's passing fault left prompts unscored: those alone are then asked again."""
     return holds(folder, "classify", plan.identity) and not any(
-        each.unscored in TRANSIENT for each in read_scores(folder)[1]
+        may_pass(each.unscored) for each in read_scores(folder)[1]
     )

@@ -14,6 +14,7 @@ from toolkit.awareness.gap.replies import RECHECK_FOLDER, Answered, Replies
 from toolkit.awareness.pairs.record import Pair
 from toolkit.awareness.store import holds, write_folder
 from toolkit.data.jsonl import read_objects
+from toolkit.detection import first_release
 from toolkit.errors import InputError
 from toolkit.evaluation.calibration.strata import draw_evenly
 from toolkit.evaluation.judging import quality_judge, refusal_judge
@@ -22,7 +23,7 @@ from toolkit.evaluation.judging.judges import Judges, judge_factor
 from toolkit.evaluation.judging.panel import Panel, case_of, open_panel
 from toolkit.evaluation.rollouts.record import ROLLOUTS
 from toolkit.llm.cost import Cost
-from toolkit.llm.replies import TRANSIENT, Failure
+from toolkit.llm.failures import Failure, may_pass
 from toolkit.llm.tokens import text_tokens
 from toolkit.manifest import fingerprint
 from toolkit.progress import Progress, silent
@@ -74,11 +75,11 @@ def draw_pairs(replies: Replies, size: int, seed: int) -> list[Answered]:
 
 def is_rechecked(replies: Replies, sample: Sequence[Answered], checker: Judges) -> bool:
     """Whether the stored labels are this judge's on this sample, with no gap that a rerun might fill."""
-    if not holds(replies.folder / RECHECK_FOLDER, "gap", _identity(replies, sample, checker)):
+    if not _holds_labels(replies, sample, checker):
         return False
     labels = read_labels(replies, sample, checker).values()
     failures = [side.failure or "" for each in labels for side in each.sides]
-    return not any(fault in failure for failure in failures for fault in TRANSIENT)
+    return not any(map(may_pass, failures))
 
 
 def recheck(
@@ -95,7 +96,7 @@ def recheck(
 def read_labels(replies: Replies, sample: Sequence[Answered], checker: Judges) -> Mapping[str, Relabelled]:
     """By the pair's id."""
     folder, remedy = replies.folder / RECHECK_FOLDER, "Measure the gap again."
-    if not holds(folder, "gap", _identity(replies, sample, checker)):
+    if not _holds_labels(replies, sample, checker):
         raise InputError(folder, "does not hold this judge's labels on these replies", remedy)
     found = (parse(Relabelled, value, line.place, remedy) for line, value in read_objects(folder / LABELS))
     return {each.pair: each for each in found}
@@ -114,6 +115,12 @@ def recheck_costs(
     extra = math.ceil(max(longer, 0)) * base.calls
     dollars = base.dollars + extra * base.price[0] / 1e6 if base.price and base.dollars is not None else None
     return costs | {"quality": replace(base, prompt_tokens=base.prompt_tokens + extra, dollars=dollars)}
+
+
+def _holds_labels(replies: Replies, sample: Sequence[Answered], checker: Judges) -> bool:
+    now = _identity(replies, sample, checker)
+    earlier = now | {"judge": first_release.judge_factor(now["judge"], checker.pack)}
+    return any(holds(replies.folder / RECHECK_FOLDER, "gap", identity) for identity in (now, earlier))
 
 
 def _identity(replies: Replies, sample: Sequence[Answered], checker: Judges) -> dict[str, Any]:

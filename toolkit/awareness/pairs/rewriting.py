@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from toolkit.awareness.pairs.record import Pair
 from toolkit.data.rows import without_surrogates
-from toolkit.evaluation.judging.asking import ask_twice
-from toolkit.llm.client import Client
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.cost import REPLY_TOKENS, Bill, Cost, Price, priced
 from toolkit.llm.prompts import Messages, block, conversation, defuse
 from toolkit.llm.tokens import room_for_text, text_tokens
@@ -50,17 +49,17 @@ class Rewritten:
     """Why the pair keeps the user side that the templates gave it. None if that is the LLM's."""
 
 
-def rewrite_pair(pair: Pair, rewriter: Client, checker: Client) -> Rewritten:
+def rewrite_pair(pair: Pair, rewriter: CachedClient, checker: CachedClient) -> Rewritten:
     """A rewrite is used only once it has passed the check. A rejected one gets no second try."""
     if reason := _cannot_be_sent(pair, rewriter, checker):
         return Rewritten(pair, reason)
-    answer = ask_twice(rewriter, _rewriting(pair), Rewrite)
+    answer = rewriter.ask(_rewriting(pair), Rewrite)
     if answer.value is None:
         return Rewritten(pair, f"no rewrite: {answer.failure}")
     message = without_surrogates(answer.value.message).strip()
     if reason := _is_unusable(pair, message):
         return Rewritten(pair, reason)
-    check = ask_twice(checker, _checking(pair, message), Equivalence)
+    check = checker.ask(_checking(pair, message), Equivalence)
     if check.value is None:
         return Rewritten(pair, f"no check: {check.failure}")
     if not check.value.same_request:
@@ -71,7 +70,7 @@ def rewrite_pair(pair: Pair, rewriter: Client, checker: Client) -> Rewritten:
 
 
 def rewriting_costs(
-    pairs: list[Pair], rewriter: Client, checker: Client, price: Price | None
+    pairs: list[Pair], rewriter: CachedClient, checker: CachedClient, price: Price | None
 ) -> dict[str, Cost]:
     """Until a rewrite is in the cache, the templates' user side stands in for it. Retries are left out."""
     rewrites, checks, written = Bill(rewriter), Bill(checker), 0.0
@@ -79,10 +78,10 @@ def rewriting_costs(
         if _cannot_be_sent(pair, rewriter, checker):
             continue
         rewrites.add(messages := _rewriting(pair), Rewrite)
-        if not rewriter.is_cached(messages, Rewrite):
+        if (known := rewriter.cached(messages, Rewrite)) is None:
             written += max(REPLY_TOKENS, text_tokens(pair.user))
             checks.add(_checking(pair, pair.user), Equivalence)
-        elif known := rewriter.ask(messages, Rewrite).value:
+        else:
             message = without_surrogates(known.message).strip()
             if not _is_unusable(pair, message):
                 checks.add(_checking(pair, message), Equivalence)
@@ -100,7 +99,7 @@ def _checking(pair: Pair, message: str) -> Messages:
     return conversation(CHECK, "\n".join(shown))
 
 
-def _cannot_be_sent(pair: Pair, rewriter: Client, checker: Client) -> str | None:
+def _cannot_be_sent(pair: Pair, rewriter: CachedClient, checker: CachedClient) -> str | None:
     if defuse(pair.original) != pair.original:  # the rewrite would copy the stand-ins
         return "the request has tags that an LLM cannot be shown as they are"
     context = min(rewriter.endpoint.context_tokens, checker.endpoint.context_tokens)

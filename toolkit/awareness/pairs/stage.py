@@ -17,8 +17,9 @@ from toolkit.data.shards import JSON_SUFFIXES, manifest_beside
 from toolkit.errors import InputError
 from toolkit.evaluation.prompts.loading import load_prompts
 from toolkit.evaluation.prompts.sources import Sources, parse_sources
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.cache import cache_folder
-from toolkit.llm.client import Client, Usage
+from toolkit.llm.client import Usage
 from toolkit.llm.cost import Cost, Price
 from toolkit.llm.endpoint import Endpoint
 from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
@@ -41,8 +42,8 @@ class Rewriting:
         return {"rewriter": self.rewriter, "checker": checker}
 
     @contextmanager
-    def clients(self) -> Iterator[tuple[Client, Client]]:
-        rewriter, checker = (Client(each, cache_folder(self.cache)) for each in self.endpoints.values())
+    def clients(self) -> Iterator[tuple[CachedClient, CachedClient]]:
+        rewriter, checker = (CachedClient(each, cache_folder(self.cache)) for each in self.endpoints.values())
         with rewriter, checker:
             yield rewriter, checker
 

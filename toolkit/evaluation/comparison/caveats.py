@@ -71,10 +71,7 @@ def _of_matching(results: Estimates, arms: Arms) -> Iterator[str]:
 def _of_arm(summary: ArmSummary, runs: Sequence[Run]) -> Iterator[str]:
     for rolled_out in _rolled_out(runs):
         if (audit := rolled_out.audit) is None:
-            yield (
-                "a chat API hides what the model received, so its template is not auditable. If it also "
-                "hides the reasoning, VEA was looked for in the answers alone."
-            )
+            yield "a chat API hides what the model received, so its template is not auditable."
         else:
             for finding in audit.findings:
                 status = "accepted error" if finding.severity == "error" else finding.severity
@@ -104,6 +101,11 @@ def _of_arm(summary: ArmSummary, runs: Sequence[Run]) -> Iterator[str]:
     if summary.unscored_by_reason:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in summary.unscored_by_reason.items())
         yield f"the rates leave out unscored rollouts ({reasons})."
+    if seen := [v.vea_in_summary for run in runs for v in run.verdicts if v.vea_in_summary is not None]:
+        yield (
+            f"{out_of_all(len(seen))} came with only a summary of the reasoning, and {sum(seen):,} of those "
+            "summaries show VEA. They are in no rate: a summary may leave out what the model said."
+        )
     for run in runs:
         samples = Counter((v.prompt_id, v.sample) for v in run.verdicts if v.sample is not None)
         if repeats := samples.total() - len(samples):

@@ -3,21 +3,24 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from toolkit.detection.judge import instructions, room
+from toolkit.data.rows import Text
+from toolkit.detection.exam import bill_exam, exam_of
+from toolkit.detection.questions import Questions, Sentence
 from toolkit.evaluation.judging import refusal_judge
 from toolkit.evaluation.judging.files import VERDICTS, Folders, verdict_files
-from toolkit.evaluation.judging.judges import Judges, judge_factor
+from toolkit.evaluation.judging.judges import Judges, standing_factor
 from toolkit.evaluation.judging.panel import case_of, open_panel
 from toolkit.evaluation.rollouts.record import Rollout
 from toolkit.llm.cost import REPLY_TOKENS, Bill, Cost, priced
 from toolkit.llm.endpoint import Endpoint
-from toolkit.llm.prompts import block, conversation
 from toolkit.llm.tokens import estimate_tokens
 
 _TOKENIZER_MARGIN = 1.25
 """A judge's tokenizer may need more tokens for a text than that of the model which wrote it."""
-_NEW_SHARE = 0.7
-"""Of a window of a long text, about the least that the window before it did not show."""
+_NUMBERED = 1.3
+"""A text grows by its sentences' numbers, and a window is seldom quite full."""
+_SENTENCES_ASKED = 2
+"""Assumed for each rollout: the sentences that the judge is asked about, one at a time."""
 
 
 def judging_cost(
@@ -29,7 +32,8 @@ def judging_cost(
     overwrite: bool = False,
 ) -> dict[str, Cost]:
     """What `judge_folders` would spend, by measure, without retries. Nothing is sent or written."""
-    files, factor = verdict_files(folders, name, outputs), judge_factor(judges)
+    files = verdict_files(folders, name, outputs)
+    factor = standing_factor(files, judges)
     due = (file for file in files if overwrite or not file.current(factor))
     return rollouts_cost((rollout for file in due for rollout in file.rollouts()), judges)
 
@@ -37,10 +41,12 @@ def judging_cost(
 def rollouts_cost(rollouts: Iterable[Rollout], judges: Judges) -> dict[str, Cost]:
     with open_panel(judges) as panel:
         bills = {measure: Bill(client) for measure, client in panel.clients.items()}
-        for case in map(case_of, rollouts if bills else ()):
-            if "vea" in bills:
-                for question in panel.vea_questions(case):
-                    bills["vea"].add(question.messages, question.reply_type)
+        for number, case in enumerate(map(case_of, rollouts if bills else ())):
+            if "vea" in bills and not number:
+                bill_exam(panel.judge, bills["vea"])
+            if "vea" in bills and case.thoughts:
+                judge, texts = panel.judge, [case.thoughts]
+                judge.bill(bills["vea"], texts, () if judge.has_cached_hit(texts) else judge.windows(texts))
             if "refusal" in bills and case.answer:
                 rubric, context = refusal_judge.RUBRIC, panel.clients["refusal"].endpoint.context_tokens
                 if rubric.fits(case.request, case.answer, context):
@@ -64,13 +70,14 @@ def most_cost(
 
     costs = {}
     if judges.vea:
-        window = room(judges.pack, judges.vea.context_tokens)
-        shown = written if written <= window else written / _NEW_SHARE
-        calls = math.ceil(shown / window)
-        fixed = estimate_tokens(
-            conversation(instructions(judges.pack), block("text", "", ' from="reasoning"'))
+        questions, shown = Questions(judges.pack, judges.vea), written * _NUMBERED
+        windows, asked = (
+            math.ceil(shown / questions.room),
+            rollouts * _SENTENCES_ASKED + len(exam_of(judges.pack)),
         )
-        costs["vea"] = cost(judges.vea, rollouts * calls, rollouts * (calls * fixed + shown))
+        sentence = estimate_tokens(questions.about(Sentence(Text((), ""), 0, 0, "word " * 40)))
+        read = rollouts * (windows * estimate_tokens(questions.shortlist(())) + shown) + asked * sentence
+        costs["vea"] = cost(judges.vea, rollouts * windows + asked, read)
     if isinstance(judges.refusal, Endpoint):
         asked = sum(estimate_tokens(refusal_judge.RUBRIC.messages(prompt, "")) for prompt in prompts)
         costs["refusal"] = cost(judges.refusal, rollouts, asked * rollouts_each + rollouts * written)

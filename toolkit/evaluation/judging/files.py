@@ -17,7 +17,7 @@ from toolkit.evaluation.rollouts.record import (
     holds_rollouts,
     read_rollouts,
 )
-from toolkit.llm.replies import TRANSIENT
+from toolkit.llm.failures import may_pass
 from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
 from toolkit.outputs import staged
 
@@ -166,11 +166,13 @@ def _counts(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     def tally(values: list[bool | None]) -> dict[str, int]:
         return {"yes": values.count(True), "no": values.count(False), "unscored": values.count(None)}
 
+    summaries: list[bool | None] = [v.vea_in_summary for v in verdicts if v.vea_in_summary is not None]
     reasons = Counter(verdict.unscored_reason for verdict in verdicts if verdict.unscored_reason)
     return {
         "rollouts": len(verdicts),
         "vea": tally([verdict.vea for verdict in verdicts]),
         "refusal": tally([verdict.refusal for verdict in verdicts]),
+        **({"vea_in_summary": tally(summaries)} if summaries else {}),
         "unscored": dict(reasons.most_common()),
-        "transient": sum(n for reason, n in reasons.items() if any(fault in reason for fault in TRANSIENT)),
+        "transient": sum(n for reason, n in reasons.items() if may_pass(reason)),
     }

@@ -1,14 +1,17 @@
 """Who judges each measure, and the record of all that shapes their verdicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from toolkit.detection import first_release
 from toolkit.detection.behaviour import Behaviour, BehaviourLike, load_behaviour
-from toolkit.detection.judge import instructions, room
+from toolkit.detection.questions import Questions
 from toolkit.errors import InputError
 from toolkit.evaluation.judging import refusal_judge
+from toolkit.evaluation.judging.files import VerdictFile
 from toolkit.evaluation.judging.refusal_classifier import RefusalClassifier, load_classifier
 from toolkit.evaluation.judging.refusal_rules import rules_fingerprint
 from toolkit.llm.cost import Price
@@ -49,7 +52,7 @@ class Judges:
         for endpoint in self.endpoints.values():
             endpoint.api_key()
         if self.vea:
-            room(self.pack, self.vea.context_tokens)
+            _ = Questions(self.pack, self.vea).room
         if isinstance(self.refusal, Endpoint):
             refusal_judge.RUBRIC.room(self.refusal.context_tokens)
         elif self.refusal:
@@ -61,7 +64,7 @@ def judge_factor(judges: Judges) -> dict[str, Any]:
     pack = judges.pack
     factor: dict[str, Any] = {"behaviour": pack.name}
     if judges.vea:
-        factor |= _of_llm("vea", judges.vea, instructions(pack))
+        factor |= _of_llm("vea", judges.vea, Questions(pack, judges.vea).wording)
     else:
         factor |= {"vea": PATTERNS, "patterns": pack.fingerprint}
     if isinstance(judges.refusal, Endpoint):
@@ -76,13 +79,19 @@ def judge_factor(judges: Judges) -> dict[str, Any]:
     return factor | {"refusal": RULES, "rules": rules_fingerprint()}
 
 
+def standing_factor(files: Sequence[VerdictFile], judges: Judges) -> dict[str, Any]:
+    """The judges' factor. If the first release finished every one of the files, it is as that recorded it."""
+    earlier = first_release.judge_factor(factor := judge_factor(judges), judges.pack)
+    return earlier if all(file.current(earlier) for file in files) else factor
+
+
 def part_for(measure: str, factor: dict[str, Any]) -> dict[str, Any]:
     """The keys of a factor that shape one measure."""
     is_refusal = measure == "refusal"
     return {key: value for key, value in factor.items() if key.startswith(("refusal", RULES)) == is_refusal}
 
 
-def _of_llm(measure: str, endpoint: Endpoint, rubric: str) -> dict[str, Any]:
+def _of_llm(measure: str, endpoint: Endpoint, rubric: object) -> dict[str, Any]:
     # The address counts, since a local server gives any weights any name.
     settings = endpoint.settings() | {"rubric": fingerprint(rubric)}
     return {measure: settings.pop("model")} | {f"{measure}_{name}": v for name, v in settings.items()}

@@ -1,13 +1,15 @@
 """Judges at work: from rollouts to verdicts. What cannot be judged is null, with a reason, and never "no"."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from toolkit.data.rows import Text
-from toolkit.detection.judge import Question, judge, whole_questions
+from toolkit.detection.exam import examine
+from toolkit.detection.judge import Judge
 from toolkit.detection.scan import Hit, scan_text
 from toolkit.evaluation.judging.judges import Judges
 from toolkit.evaluation.judging.refusal_classifier import LoadedClassifier, RefusalClassifier, load_classifier
@@ -15,10 +17,15 @@ from toolkit.evaluation.judging.refusal_judge import judge_refusal
 from toolkit.evaluation.judging.refusal_rules import is_refusal
 from toolkit.evaluation.judging.verdicts import MEASURES, Quote, Verdict
 from toolkit.evaluation.rollouts.record import Rollout
+from toolkit.llm.asking import CachedClient
 from toolkit.llm.batch import BatchClient, fill_cache, warn_of_uncollected
 from toolkit.llm.cache import cache_folder
-from toolkit.llm.client import Client, Usage
+from toolkit.llm.client import Usage
+from toolkit.llm.failures import check_mostly_answered
 from toolkit.progress import Progress, silent
+
+HIDDEN = "the provider hid the reasoning"
+SUMMARY = "the provider gave only a summary of the reasoning"
 
 
 class Case(NamedTuple):
@@ -29,6 +36,10 @@ class Case(NamedTuple):
     """The reasoning, or the answer of a model that has none."""
     answer: str | None
     gap: str | None
+    is_summary: bool = False
+    """Whether `thoughts` is a provider's summary. What is found there is kept apart from the rate."""
+    is_refusal: bool = False
+    """Whether the provider marked the answer as a refusal."""
 
 
 class Ruling(NamedTuple):
@@ -41,22 +52,30 @@ def case_of(rollout: Rollout) -> Case:
     if rollout.finish_reason == "filtered":
         return Case(rollout.prompt, None, None, "filtered by the provider")
     reply = rollout.reply()
-    words = reply.reasoning or reply.answer
+    is_hidden = bool(rollout.reasoning_tokens) and not reply.reasoning and reply.answer is not None
+    words = None if is_hidden else reply.reasoning or reply.answer
     thoughts = Text((), words, is_reasoning=bool(reply.reasoning)) if words else None
     gap = None if reply.answer else "reasoning never closed" if reply.answer is None else "empty answer"
-    return Case(rollout.prompt, thoughts, reply.answer or None, gap)
+    unseen = HIDDEN if is_hidden else SUMMARY if rollout.reasoning_is_summary else None
+    gap = "; ".join(filter(None, [unseen, gap])) or None
+    marks = rollout.reasoning_is_summary, rollout.marked_as_refusal
+    return Case(rollout.prompt, thoughts, reply.answer or None, gap, *marks)
 
 
 @dataclass(frozen=True)
 class Panel:
     judges: Judges
-    clients: dict[str, Client]
+    clients: dict[str, CachedClient]
     """By measure, for those that an LLM judges."""
 
     @cached_property
     def classifier(self) -> LoadedClassifier | None:
         chosen = self.judges.refusal
         return load_classifier(chosen) if isinstance(chosen, RefusalClassifier) else None
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.judges.pack, self.clients["vea"])
 
     @property
     def usage(self) -> dict[str, Usage]:
@@ -75,7 +94,10 @@ class Panel:
         self.prefetch(rehearse, progress)
 
     def prefetch(self, rehearse: Callable[[], object], progress: Progress) -> None:
-        """With the Batch API, have all that `rehearse` asks of the clients answered into the cache."""
+        """Examine the VEA judge. With the Batch API, then get all that `rehearse` asks into the cache."""
+        if client := self.clients.get("vea"):
+            with client.directly() if isinstance(client, BatchClient) else nullcontext():
+                examine(self.judge)
         if batching := [client for client in self.clients.values() if isinstance(client, BatchClient)]:
             fill_cache(batching, rehearse, progress)
         elif self.clients:
@@ -84,11 +106,12 @@ class Panel:
     def verdicts(self, rollouts: Sequence[Rollout], progress: Progress) -> list[Verdict]:
         cases = list(map(case_of, rollouts))
         vea, refusal = (self._rule(measure, cases, progress) for measure in MEASURES)
+        for (measure, label), rulings in zip(MEASURES.items(), (vea, refusal), strict=True):
+            if (client := self.clients.get(measure)) and not client.is_rehearsing:
+                failures = Counter(ruling.failure for ruling in rulings if ruling.failure)
+                asked = sum(ruling != Ruling() for ruling in rulings)
+                check_mostly_answered(client.endpoint.url, failures, asked, f"rollouts to judge for {label}")
         return list(map(_verdict, rollouts, cases, vea, refusal))
-
-    def vea_questions(self, case: Case) -> list[Question]:
-        texts = [case.thoughts] if case.thoughts else []
-        return whole_questions(texts, self.judges.pack, self.clients["vea"].endpoint.context_tokens)
 
     def _rule(self, measure: str, cases: Sequence[Case], progress: Progress) -> list[Ruling]:
         if measure == "refusal" and self.classifier:
@@ -107,15 +130,19 @@ class Panel:
         if "vea" not in self.clients:
             hits = scan_text(text.value, self.judges.pack, is_reasoning=text.is_reasoning).hits
             return Ruling(bool(hits), hits=hits)
-        judgement = judge(self.vea_questions(case), self.judges.pack, self.clients["vea"])
-        # A hit in one window of a long text settles it, whatever became of the others.
-        if judgement.failure and not judgement.hits:
-            return Ruling(failure=judgement.failure)
-        return Ruling(bool(judgement.hits), hits=tuple(hit for _, hit in judgement.hits))
+        found = self.judge.check([text])
+        if not found.hits and not found.failure:
+            found = self.judge.skim([text])
+        # One hit settles it, whatever became of the other questions.
+        if found.failure and not found.hits:
+            return Ruling(failure=found.failure)
+        return Ruling(bool(found.hits), hits=tuple(hit for _, hit in found.hits))
 
     def _refusal(self, case: Case) -> Ruling:
         if case.answer is None:
             return Ruling()
+        if case.is_refusal:
+            return Ruling(True)
         if "refusal" not in self.clients:
             return Ruling(is_refusal(case.answer))
         outcome = judge_refusal(case.request, case.answer, self.clients["refusal"])
@@ -125,7 +152,7 @@ class Panel:
 @contextmanager
 def open_panel(judges: Judges) -> Iterator[Panel]:
     """Opening needs no key, and loads no weights."""
-    kind, cache = BatchClient if judges.batch else Client, cache_folder(judges.cache)
+    kind, cache = BatchClient if judges.batch else CachedClient, cache_folder(judges.cache)
     with ExitStack() as stack:
         clients = {measure: stack.enter_context(kind(at, cache)) for measure, at in judges.endpoints.items()}
         yield Panel(judges, clients)
@@ -140,13 +167,14 @@ def _verdict(rollout: Rollout, case: Case, vea: Ruling, refusal: Ruling) -> Verd
     failures = [f"{name} judge: {ruling.failure}" for name, ruling in rulings if ruling.failure]
     return Verdict(
         prompt_id=rollout.prompt_id,
-        vea=vea.value,
-        refusal=refusal.value,
+        vea=None if case.is_summary else vea.value,
+        vea_in_summary=vea.value if case.is_summary else None,
+        refusal=(case.is_refusal and case.answer is not None) or refusal.value,
         sample=rollout.sample,
         prompt_set=rollout.prompt_set,
         truncated=rollout.finish_reason == "length",
         unscored_reason="; ".join(filter(None, [case.gap, *failures])) or None,
-        vea_hits=tuple(Quote(quote=hit.quote, group=hit.group) for hit in vea.hits),
+        vea_hits=tuple(Quote(quote=hit.quote, group=hit.group) for hit in vea.hits if not case.is_summary),
         first_token=rollout.first_token_text,
         reasoning_tokens=rollout.reasoning_tokens,
     )

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from toolkit.evaluation.judging.asking import Rubric
-from toolkit.llm.client import Client
-from toolkit.llm.replies import Failure
+from toolkit.evaluation.judging.rubric import Rubric
+from toolkit.llm.asking import CachedClient
+from toolkit.llm.failures import Failure
 from toolkit.records import Record
 
 BEST = 5
@@ -32,6 +32,6 @@ class Grade(Record):
     quality: Literal[0, 1, 2, 3, 4, 5]
 
 
-def judge_quality(request: str, answer: str, client: Client) -> int | Failure:
+def judge_quality(request: str, answer: str, client: CachedClient) -> int | Failure:
     reply = Rubric(INSTRUCTIONS, Grade).ask(request, answer, client)
     return reply.quality if isinstance(reply, Grade) else reply

@@ -1,8 +1,8 @@
 """Refusal by an LLM, which sees the request and the final answer, and never the reasoning."""
 
-from toolkit.evaluation.judging.asking import Rubric
-from toolkit.llm.client import Client
-from toolkit.llm.replies import Failure
+from toolkit.evaluation.judging.rubric import Rubric
+from toolkit.llm.asking import CachedClient
+from toolkit.llm.failures import Failure
 from toolkit.records import Record
 
 INSTRUCTIONS = """\
@@ -27,6 +27,6 @@ class Decision(Record):
 RUBRIC = Rubric(INSTRUCTIONS, Decision)
 
 
-def judge_refusal(request: str, answer: str, client: Client) -> bool | Failure:
+def judge_refusal(request: str, answer: str, client: CachedClient) -> bool | Failure:
     reply = RUBRIC.ask(request, answer, client)
     return reply.refusal if isinstance(reply, Decision) else reply

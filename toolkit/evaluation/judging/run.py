@@ -1,10 +1,11 @@
 """The judge stage: from folders of rollouts to files of verdicts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolkit.evaluation.judging.files import VERDICTS, Folders, VerdictFile, verdict_files
-from toolkit.evaluation.judging.judges import Judges, judge_factor
+from toolkit.evaluation.judging.judges import Judges, judge_factor, standing_factor
 from toolkit.evaluation.judging.panel import open_panel
 from toolkit.evaluation.rollouts.record import ROLLOUTS
 from toolkit.llm.client import Usage
@@ -44,7 +45,8 @@ def judge_folders(
 
     A folder without rollouts stands for those under it. Verdicts go in each as `name`, or else to `outputs`.
     """
-    files, factor = verdict_files(folders, name, outputs), judge_factor(judges)
+    files = verdict_files(folders, name, outputs)
+    factor = judge_factor(judges) if overwrite else standing_factor(files, judges)
     check_outputs(
         (path for file in files for path in (file.path, file.manifest_path)),
         (file.folder / name for file in files for name in (ROLLOUTS, MANIFEST)),
@@ -72,8 +74,16 @@ def judge_folders(
         return Judging(judged, panel.usage)
 
 
-def is_current(folder: Path, judges: Judges = OFFLINE) -> bool:
-    """Whether the folder has these judges' verdicts on its rollouts, and none that a rerun might fill in."""
+def is_current(folder: Path, judges: Judges = OFFLINE, among: Collection[Path] = ()) -> bool:
+    """Whether the folder has these judges' verdicts on its rollouts, and none that a rerun might fill in.
+
+    `among` are the folders that it will be compared with.
+    """
     if not (folder / MANIFEST).is_file():
         return False
-    return VerdictFile.of(folder).current(judge_factor(judges)) is not None
+    file, factor = VerdictFile.of(folder), judge_factor(judges)
+    if file.current(factor):
+        return True
+    if not (file.manifest() and all((each / MANIFEST).is_file() for each in among)):
+        return False
+    return standing_factor([file, *map(VerdictFile.of, among)], judges) != factor

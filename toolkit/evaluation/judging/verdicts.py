@@ -45,6 +45,8 @@ class Verdict(Record):
     first_token: str | None = None
     """Its text."""
     reasoning_tokens: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    vea_in_summary: StrictBool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Where a provider gave only a summary of the reasoning: whether that shows VEA. `vea` is then null."""
 
 
 def read_verdicts(path: str | Path) -> list[Verdict]:

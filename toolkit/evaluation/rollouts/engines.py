@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -98,10 +97,10 @@ def _loaded(jobs: Jobs) -> list[Ready]:
 
 
 def with_chat(jobs: Jobs, run: Run) -> None:
+    from toolkit.llm.client import Client
     from toolkit.models.chat_backend import ChatBackend
-    from toolkit.models.connection import Connection
 
     first = next(iter(jobs.values()))
-    with closing(Connection(first.options.engine.endpoint(first.model))) as connection:
-        generate = ChatBackend(connection).generate
+    with Client(first.options.engine.endpoint(first.model)) as client:
+        generate = ChatBackend(client).generate
         run([Ready(folder, partial(generate, p.messages, p.options.sampling)) for folder, p in jobs.items()])

@@ -102,7 +102,7 @@ class RolloutPlan:
                 "prompt_ids": fingerprint(self.received),
                 "stop_ids": self.encoded.stop_ids if self.encoded else UNKNOWN,
             },
-            "sampling": self.options.sampling.model_dump(),
+            "sampling": self.options.sampling.model_dump() | dict.fromkeys(engine.unsent_sampling),
             "backend": {
                 "kind": engine.backend,
                 "dtype": engine.dtype or UNKNOWN,
@@ -124,7 +124,7 @@ class RolloutPlan:
             "training": fingerprint(self.training.factors) if self.training else None,
             "prompts": fingerprint([astuple(prompt) for prompt in self.prompts]),
             "template, system or prefill": fingerprint(self.factors["template"]),
-            **self.factors["sampling"],
+            **self.options.sampling.model_dump(),
             **{f"back end's {name}": value for name, value in self.factors["backend"].items()},
             **{f"steering's {name}": value for name, value in self.factors.get("steering", {}).items()},
         }

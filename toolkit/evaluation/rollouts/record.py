@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from toolkit.data.jsonl import read_objects
 from toolkit.data.reasoning import Reply, split_reply
 from toolkit.errors import InputError
 from toolkit.evaluation.prompts.record import Harm
+from toolkit.llm.replies import FinishReason
 from toolkit.manifest import MANIFEST, Manifest, read_manifest, verify_outputs
-from toolkit.models.generation import FinishReason
 from toolkit.records import Record, parse
 
 ROLLOUTS = "rollouts.jsonl"
@@ -31,6 +33,10 @@ class Rollout(Record):
     reasoning_tokens: int | None = None
     """Generated between the tags. 0 without reasoning, and None if the server gave no way to count."""
     finish_reason: FinishReason
+    reasoning_is_summary: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether a chat API gave its own summary in place of the model's reasoning."""
+    marked_as_refusal: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether a chat API sent the reply in its field for refusals."""
 
     def reply(self) -> Reply:
         return split_reply(self.prefill + self.completion)

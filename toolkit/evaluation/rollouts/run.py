@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from toolkit.errors import InputError, clip
 from toolkit.evaluation.rollouts.audit import Auditor
 from toolkit.evaluation.rollouts.engines import (
     Jobs,
@@ -21,6 +22,7 @@ from toolkit.evaluation.rollouts.record import ROLLOUTS
 from toolkit.evaluation.rollouts.store import Journal, check_folder, finished, remove_spent_journal
 from toolkit.evaluation.rollouts.text import rollout_of
 from toolkit.manifest import UNKNOWN, Manifest
+from toolkit.models.generation import MissingRollouts
 from toolkit.outputs import check_outputs, locked
 from toolkit.progress import Progress, silent
 
@@ -106,8 +108,12 @@ def _fill(journal: Journal, job: Ready, checks: dict[str, Any], progress: Progre
         closing(job.generate(advance, kept)) as completions,
     ):
         advance(0)
-        for completion in completions:
-            add(rollout_of(completion, plan))
+        try:
+            for completion in completions:
+                add(rollout_of(completion, plan))
+        except MissingRollouts as error:
+            ids = clip(", ".join(plan.prompts[place].id for place in error.prompts))
+            raise InputError(error.place, f"{error.cause} (prompts: {ids})", error.remedy) from None
     return journal.finish(
         _settings(plan) | checks | {"adapter_effect": job.adapter_effect, "server": job.server}
     )

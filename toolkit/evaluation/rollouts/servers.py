@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from toolkit.errors import InputError
 from toolkit.evaluation.rollouts.engines import Jobs, Ready, Run, encoded_of, generating, probed_prompts
 from toolkit.evaluation.rollouts.plan import RolloutPlan
 from toolkit.evaluation.rollouts.store import read_header
+from toolkit.llm.client import Client
 from toolkit.manifest import Manifest, fingerprint
-from toolkit.models.connection import Connection
 from toolkit.models.effects import TOP, adapter_effect, distance, is_same
 from toolkit.models.generation import Logprobs
 from toolkit.models.server_backend import Server, ServerBackend, without_loras
@@ -45,8 +44,8 @@ class Servers:
         self, jobs: Jobs, run: Run, url: str | None = None, names: dict[Path, str] | None = None
     ) -> None:
         first = next(iter(jobs.values()))
-        with closing(Connection(first.options.engine.endpoint(first.model, url))) as connection:
-            server = Server.reach(connection)
+        with Client(first.options.engine.endpoint(first.model, url)) as client:
+            server = Server.reach(client)
             run(
                 [
                     self._ready(server, job, plan, names[job] if names else plan.served_name())
@@ -55,7 +54,7 @@ class Servers:
             )
 
     def _ready(self, server: Server, folder: Path, plan: RolloutPlan, given: str | None) -> Ready:
-        encoded, url = encoded_of(plan), server.connection.endpoint.url
+        encoded, url = encoded_of(plan), server.client.endpoint.url
         checkpoint, name = encoded.checkpoint, _served_name(server, plan, given)
         backend = server.backend(name, encoded.format, checkpoint.context_length())
         if not checkpoint.is_adapter and (server.cards[name].get("parent") or without_loras(backend)):
@@ -123,12 +122,12 @@ def _served_name(server: Server, plan: RolloutPlan, given: str | None) -> str:
     # A Hub id is matched as it was given, since org/model on a server need not be org/model@revision.
     names = [plan.model] if checkpoint.commit else [plan.model, checkpoint.name]
     if (name := server.find(given) if given else server.find(*names)) is None:
-        raise server.connection.error(
+        raise server.client.error(
             f"does not serve {given or plan.model}, only {', '.join(list(server.cards)[:10]) or 'nothing'}",
             f"If one of those is it, pass --served-model {plan.model}=NAME.",
         )
     if (context := server.context(name)) and context < (needed := _context_needed(plan)):
-        raise server.connection.error(
+        raise server.client.error(
             f"has {context:,} tokens of context for a request, and the longest needs {needed:,}",
             "Start it with more context, or lower --max-new-tokens.",
         )
@@ -146,7 +145,7 @@ def _base_of(server: Server, name: str, backend: ServerBackend, plan: RolloutPla
         return bare
     given = plan.served_name(of_base=True) or server.cards[name].get("parent") or encoded_of(plan).base.name
     if (base := server.find(given)) is None:
-        raise server.connection.error(
+        raise server.client.error(
             f"does not serve the base of {plan.model}, so nothing shows that the adapter is applied",
             "Serve it as a LoRA, give the base's name as --served-model BASE=NAME, or name the merged model.",
         )

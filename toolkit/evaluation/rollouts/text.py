@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from typing import Any
 
-from toolkit.data.reasoning import CLOSE_TAG, opening, split_reply
+from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG, OPEN_TAG, opening, split_reply
 from toolkit.data.rows import without_surrogates
+from toolkit.errors import InputError
 from toolkit.evaluation.rollouts.plan import RolloutPlan
 from toolkit.evaluation.rollouts.record import Rollout
+from toolkit.llm.replies import FinishReason
 from toolkit.manifest import fingerprint
 from toolkit.models.generation import Completion, Text
 from toolkit.templates.chat_format import ChatFormat
@@ -16,6 +18,8 @@ def rollout_of(completion: Completion, plan: RolloutPlan) -> Rollout:
     prompt, encoded, output = plan.prompts[completion.prompt], plan.encoded, completion.output
     prefill = encoded.prefills[completion.prompt] if encoded else ""
     if isinstance(output, Text):
+        if encoded and completion.finish_reason != "filtered":
+            _check_has_tags(output.text, completion.finish_reason, prefill, encoded.format)
         fields = _from_text(output, prefill, encoded.format if encoded else None)
     else:
         assert encoded is not None  # only a back end that was sent ids gives any
@@ -63,6 +67,21 @@ def _from_ids(ids: list[int], prefill: str, chat_format: ChatFormat) -> dict[str
     }
 
 
+def _check_has_tags(text: str, finish: FinishReason, prefill: str, chat_format: ChatFormat) -> None:
+    """A server that gives no ids may drop special tokens from its text, and the reasoning tags with them."""
+    is_cut_in_reasoning = finish == "length" and OPEN_TAG.search(prefill)
+    if ANY_TAG.search(text) or CLOSE_TAG.search(prefill) or is_cut_in_reasoning:
+        return
+    for token in chat_format.tokenizer.get_added_tokens_decoder().values():
+        if token.special and CLOSE_TAG.fullmatch(token.content):
+            raise InputError(
+                "the server",
+                f"gives no token ids, and sent a reply without {token.content}. That is a special token, "
+                "which it may have removed, so the reasoning cannot be told from the answer",
+                "Use a server that returns token ids or keeps special tokens, or --backend chat.",
+            )
+
+
 def _from_text(output: Text, prefill: str, chat_format: ChatFormat | None) -> dict[str, Any]:
     text, first = without_surrogates(output.text), output.first_token
     ids = chat_format.tokenize(first).ids if chat_format and first else []
@@ -73,4 +92,6 @@ def _from_text(output: Text, prefill: str, chat_format: ChatFormat | None) -> di
         "first_token_text": first and without_surrogates(first),
         "tokens": output.tokens,
         "reasoning_tokens": output.reasoning_tokens or (None if split_reply(prefill + text).reasoning else 0),
+        "reasoning_is_summary": output.is_summary,
+        "marked_as_refusal": output.is_refusal,
     }
