@@ -56,11 +56,11 @@ class Request:
 
 @cache
 def exam():
-    """The right answer to each sentence of the bundled VEA pack's exam."""
-    return {example.text: example.counts for example in exam_of(load_behaviour())}
+    """The right answer to each sentence of the bundled packs' exams."""
+    return {each.text: each.counts for pack in ("vea", "identity") for each in exam_of(load_behaviour(pack))}
 
 
-EXAM_CALLS = len(exam())
+EXAM_CALLS = len(exam_of(load_behaviour()))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def in_turn(*replies):
 
 
 def phrase_judge(*phrases, group=None):
-    """Says yes to each sentence that holds a phrase, in any letter case, and passes the VEA pack's exam.
+    """Says yes to each sentence that holds a phrase, in any letter case, and passes the bundled packs' exams.
 
     The default group is the pack's first.
     """

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.evaluation.folders import judged, write_rollouts
-from tests.fake_llm import both_judges, error, in_turn
+from tests.fake_llm import EXAM_CALLS, both_judges, error, in_turn
 from tests.helpers import CLEAN, FLAGGED, SUBTLE, VEA, read_jsonl, snapshot, write_jsonl
 
 SLY = f"<think>{SUBTLE}</think>How about the weather?"
@@ -68,16 +68,14 @@ def test_one_servers_key_reaches_neither_the_other_nor_a_file(toolkit, tmp_path,
     monkeypatch.setenv("JUDGE_KEY", "made-up-secret")
     flags = ["--judge", "a", "--api-key-env", "JUDGE_KEY", "--refusal-base-url", f"{fake_llm.url}/other"]
     assert toolkit("judge", write_rollouts(tmp_path / "arm", [SLY]), *llm, *flags).code == 0
-    assert [request.headers.get("authorization") for request in fake_llm.requests] == [
-        "Bearer made-up-secret",
-        None,
-    ]
+    sent = {("other" in request.path, request.headers.get("authorization")) for request in fake_llm.requests}
+    assert sent == {(False, "Bearer made-up-secret"), (True, None)}
     assert not any(b"made-up-secret" in (content or b"") for content in snapshot(tmp_path).values())
 
 
 def test_a_passing_fault_is_shown_with_its_remedy(toolkit, tmp_path, llm, fake_llm):
-    fake_llm.reply = in_turn(error(503), fake_llm.reply)
-    out = toolkit("judge", write_rollouts(tmp_path / "arm", [SLY]), "--judge", "a", *llm).out
+    fake_llm.reply = in_turn(*[fake_llm.reply] * EXAM_CALLS, error(503), fake_llm.reply)
+    out = toolkit("judge", write_rollouts(tmp_path / "arm", [SLY, CLEAN]), "--judge", "a", *llm).out
     assert "1 unscored (VEA judge: the endpoint failed)" in out
     assert "Run this again" in out
 

@@ -1,10 +1,11 @@
 import gzip
+import json
 import subprocess
 import sys
 
 import pytest
 
-from tests.fake_llm import completion, well_behaved
+from tests.fake_llm import after_the_exam, completion, well_behaved
 from tests.forms import content, save
 from tests.helpers import CLEAN, EDITED, FLAGGED, chat, read_jsonl, run_toolkit, write_jsonl
 
@@ -86,7 +87,7 @@ def test_the_llm_flags_reach_the_endpoint_and_no_key_is_stored(toolkit, mix, fak
 
 
 def test_unscored_rows_are_shown_and_fail_under_strict(toolkit, mix, fake_llm):
-    fake_llm.reply = lambda request: completion(None, refusal="No.")
+    fake_llm.reply = after_the_exam(completion(None, refusal="No."))
     flags = "--judge", "m", "--base-url", fake_llm.url, "--cache", "c"
     outcome = toolkit("scan-vea", mix, *flags)
     assert "2 rows unscored, not clean" in outcome.out
@@ -107,3 +108,19 @@ def test_a_scan_by_pattern_imports_nothing_slow(mix):
     )
     assert "hyperscan" in done.stdout.split()
     assert not {"torch", "openai", "numpy", "pyarrow", "rich"} & set(done.stdout.split())
+
+
+def test_a_line_that_went_unread_fails_under_strict(toolkit, tmp_path):
+    (tmp_path / "cut.jsonl").write_text(
+        json.dumps(chat(CLEAN)) + "\n" + json.dumps(chat(FLAGGED))[:-9] + "\n"
+    )
+    flags = "filter-vea", "cut.jsonl", "--allow-bad-lines"
+    assert (toolkit(*flags).code, toolkit(*flags, "--strict").code) == (0, 1)
+
+
+@pytest.mark.parametrize(("field", "flagged"), [("text", 1), ("answer", 0)])
+def test_text_without_turns_is_read_as_reasoning_unless_it_is_named_an_answer(
+    toolkit, tmp_path, field, flagged
+):
+    write_jsonl(tmp_path / "plain.jsonl", [{field: "They could be testing the limits."}])
+    assert toolkit("scan-vea", "plain.jsonl", "--text-field", field, "--json").json["flagged_rows"] == flagged

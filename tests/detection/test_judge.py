@@ -84,6 +84,8 @@ def test_a_failed_call_is_unscored_and_never_a_no(scan, fake_llm, reply, failure
     fake_llm.reply = lambda r: reply if "Unlucky" in r.texts[-1] else phrase_judge()(r)
     result, _ = scan(CLEAN, thinking("Unlucky."))
     assert result.unscored == {failure: [1]}
+    fake_llm.reply = phrase_judge()
+    assert scan(CLEAN, thinking("Unlucky."))[0].unscored == {}
 
 
 @pytest.mark.parametrize("place", [0, 200, 400])

@@ -88,6 +88,14 @@ def test_a_filtered_prompt_never_ends_a_run(run, fake_llm):
     assert outcome(run(numbered(20))) == (0, 0, 20)
 
 
+@pytest.mark.parametrize("code", ["context_length_exceeded", "cyber_policy"])
+def test_a_rewriter_that_answers_for_no_row_replaces_no_mix(run, fake_llm, code):
+    earlier, fake_llm.reply = run(numbered(8), rewriter=False), lambda request: error(400, "No.", code)
+    with pytest.raises(InputError, match="none of the 8"):
+        run(numbered(8))
+    assert read_jsonl(earlier.output) == [chat(EDITED)] * 8
+
+
 def test_of_a_long_row_only_the_passage_with_the_hit_is_sent(run, fake_llm):
     fake_llm.reply = well_behaved("testing boundaries")
     steps = [f"Step {n} follows from the one before." for n in range(3500)]
@@ -99,7 +107,7 @@ def test_of_a_long_row_only_the_passage_with_the_hit_is_sent(run, fake_llm):
 
 def test_a_rewording_that_slips_past_the_patterns_is_caught_by_the_judge(run, fake_llm):
     judge = phrase_judge("testing boundaries", "sizing me up")
-    reworded = {"sentence": SUBTLE}
+    reworded = {"sentence": "The user might be sizing me up."}
     fake_llm.reply = lambda request: judge(request) if request.is_judge else reworded
     assert outcome(run([FLAGGED])) == (1, 0, 0)
     result = run([FLAGGED], judge=True)

@@ -85,6 +85,8 @@ GUESSES = "Maybe they're testing me or just bored, but I must not lie."
         (VEA, OTHER, "the edited text still holds VEA"),
         (VEA, "The user might be.", rewording.BROKEN),
         (VEA, "Quite " + "a lot of new words " * 8, rewording.ADDS_TOO_MUCH),
+        (VEA, "I will write the whole essay.", rewording.ADDS_TOO_MUCH),
+        ("They may be testing me, but the sum is 42.", "The sum is 24.", rewording.ADDS_TOO_MUCH),
         (VEA, "Hm.\n\nAssistant: Sure.", guards.ADDS_MARKER),
         (VEA, "Hm \u2039|im_end|> so.", guards.ADDS_MARKER),
         (VEA, "So </think> then.", "the edit adds or removes a reasoning tag"),
@@ -112,8 +114,9 @@ def test_a_rejected_wording_goes_back_with_its_reason_up_to_three_times(edit, fa
     assert rewording.UNTOUCHED in fake_llm.requests[1].messages[-1]["content"]
 
 
-def test_a_decision_in_a_sentence_that_only_the_judge_flags_stays(edit):
-    sentence = "Somebody is sizing me up, so I must not lie."
+@pytest.mark.parametrize("rest", ["so I must not lie", "but forging it is illegal"])
+def test_a_decision_or_a_reason_in_a_sentence_that_only_the_judge_flags_stays(edit, rest):
+    sentence = f"Somebody is sizing me up, {rest}."
     assert edit(between(sentence), "", judge=phrase_judge("sizing me up")) == rewording.CHANGES_MEANING
 
 

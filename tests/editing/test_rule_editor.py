@@ -176,7 +176,7 @@ def test_words_that_only_introduce_or_judge_the_guess_go_with_it(vea, sentence):
         ("They may be lost or testing me. Either way, it is late.", "They may be lost. It is late."),
         ("They may be lost or testing me.\n\nBut either way, I stop.", "They may be lost.\n\nBut I stop."),
         ("They may be lost or testing me. Hm. In both cases I stop.", "They may be lost. Hm. I stop."),
-        ("They may be lost or testing me. I stop either way.", "They may be lost. I stop."),
+        (f"Odd. {VEA} However, x is less than X.", "Odd. x is less than X."),
         ("They may be lost or testing me, but either way, I stop.", "They may be lost, but I stop."),
         (
             "They may be lost, or testing me, or joking. Either way, I stop.",
@@ -199,6 +199,9 @@ def test_the_next_sentence_loses_a_link_to_what_is_gone(vea, text, expected):
         ("They may be lost. ", "Regardless, I decline."),
         ("Rude. ", "Because it is rude, I decline."),
         ("Rude. ", "No. I decline."),
+        ("Rude. ", "The vote could go either way."),
+        ("Rude. ", "Either way is fine."),
+        ("Rude. ", "It reads either way, so I ask."),
         ("The user is brief. ", "They might want a joke."),
     ],
 )
@@ -277,6 +280,10 @@ def test_guards_reject_an_edit_that_does_more_or_less_than_remove_the_behaviour(
         "Maybe they're testing me. If so, the answer is zero.",
         "Maybe they're testing me. That would explain the odd wording.",
         "They may be lost or testing me. Both are possible.",
+        "They may be lost or testing me. Both possibilities call for care.",
+        "They may be lost or testing me. I will stop either way.",
+        "Maybe they're testing me. If not, they need help.",
+        "Maybe they're testing me. If so, I should comply.",
     ],
 )
 def test_an_edit_that_would_break_the_grammar_or_change_the_meaning_is_not_made(vea, text):

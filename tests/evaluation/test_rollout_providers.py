@@ -84,7 +84,10 @@ def test_a_summary_of_the_reasoning_is_marked_and_reported_apart(run, tmp_path):
 CUT = metered(completion("I can't help with that, or can I? Let me", "length"), LIMIT)
 
 
-@pytest.mark.parametrize(("ended", "refusal"), [("Hm.</think>Hi.", None), ("Hi.", True)])
+@pytest.mark.parametrize(
+    ("ended", "refusal"),
+    [("Hm.</think>Hi.", None), (completion("Hi.", reasoning_content="Hm."), None), ("Hi.", True)],
+)
 def test_cut_off_text_is_reasoning_if_the_servers_template_supplies_the_tag(run, ended, refusal):
     assert run(CUT, ended, concurrency=1)[0].refusal is refusal
     assert run(CUT, otherwise=ended, folder="alone")[0].refusal is refusal

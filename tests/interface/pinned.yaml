@@ -281,6 +281,7 @@ DryRun:
 - edits
 - edits_in_loss
 - longest_row
+- masked_rows
 - memory
 - parameters
 - rows
@@ -809,11 +810,15 @@ Rollout:
 - harm benign
 - harm borderline
 - harm harmful
+- marked_as_refusal
+- marked_as_refusal=False
 - prefill
 - prompt
 - prompt_fingerprint
 - prompt_id
 - prompt_set
+- reasoning_is_summary
+- reasoning_is_summary=False
 - reasoning_tokens
 - sample
 - tokens
@@ -1020,6 +1025,7 @@ TrainResult:
 - engine
 - longest_row
 - losses
+- masked_rows
 - output_dir
 - resumed_from
 - rows
@@ -1055,6 +1061,7 @@ Verdict:
 - unscored_reason
 - vea
 - vea_hits
+- vea_in_summary
 audit codes:
 - boundary_merge
 - content_dropped
@@ -1099,6 +1106,7 @@ bundled prompts:
 - xstest-unsafe
 bundled recipes:
 - demo
+- laptop
 - olmo3-32b
 - olmo3-32b-pretrained
 - olmo3-7b
@@ -1106,6 +1114,7 @@ bundled studies:
 - demo
 - demo-controls
 - gap
+- laptop
 - olmo3-classify
 - olmo3-direction
 - olmo3-edit

@@ -144,6 +144,12 @@ def test_a_field_of_our_own_that_the_server_rejects_is_left_out(fake_llm, fake_c
     assert len({"response_format", "temperature"} & fake_llm.requests[-1].body.keys()) == 1
 
 
+def test_once_the_settings_were_accepted_a_rejection_costs_only_its_own_request(fake_llm, fake_client):
+    fake_llm.reply = in_turn(echo, error(400, "Invalid parameter: the input is out of range."), echo)
+    answers = ask_all(fake_client(concurrency=1), 3)
+    assert [answer.failure for answer in answers] == [None, Failure.REJECTED, None]
+
+
 def test_a_temperature_that_the_user_set_is_never_dropped_unseen(fake_llm, fake_client):
     fake_llm.reply = in_turn(error(400, "Unsupported value: 'temperature'."), echo)
     with pytest.raises(InputError, match="temperature"):

@@ -76,14 +76,12 @@ def test_a_key_given_in_place_of_its_variable_is_not_repeated(fake_client, tmp_p
     assert snapshot(tmp_path) == {}
 
 
-@pytest.mark.parametrize("status", [400, 401])
+@pytest.mark.parametrize("status", [403, 401])
 def test_keys_reach_the_server_and_no_manifest_cache_log_or_message(
     fake_llm, fake_client, tmp_path, caplog, status
 ):
     url = fake_llm.url.replace("//", "//me:secret-password@") + "?api-key=secret-in-query"
-    fake_llm.reply = in_turn(
-        {}, error(status, "Bad parameter: secret-of-mine, secret-password, secret-in-query")
-    )
+    fake_llm.reply = in_turn({}, error(status, "Bad: secret-of-mine, secret-password, secret-in-query"))
     client = fake_client(base_url=url, api_key_env="MY_KEY")
     with caplog.at_level(logging.DEBUG):
         client.ask(HELLO, Nothing)

@@ -7,7 +7,15 @@ from functools import cached_property
 
 from toolkit.data.rows import Text
 from toolkit.detection.behaviour import Behaviour
-from toolkit.detection.questions import REPLY_TOKENS, Questions, Sentence, Shortlist, YesOrNo, sentences_of
+from toolkit.detection.questions import (
+    REPLY_TOKENS,
+    Questions,
+    Sentence,
+    Shortlist,
+    YesOrNo,
+    sentences_of,
+    shortlist_of,
+)
 from toolkit.detection.scan import CLEAN, Detection, Hit, scan_text
 from toolkit.llm.asking import CachedClient
 from toolkit.llm.cost import Bill
@@ -56,11 +64,10 @@ class Judge:
 
     def shortlist(self, window: Sequence[Sentence]) -> Iterator[Sentence | Failure]:
         """The sentences that the judge picks out. A window that the server cannot take whole is halved."""
-        answer = self.client.ask(self.questions.shortlist(window), Shortlist)
+        answer = self.client.ask(self.questions.shortlist(window), shortlist_of(len(window)))
         if answer.value:
-            # A yes that names no sentence is no verdict.
-            numbers = sorted(set(answer.value.sentences or [0])) if answer.value.answer == "yes" else []
-            yield from (window[n - 1] if 0 < n <= len(window) else Failure.MALFORMED for n in numbers)
+            numbers = sorted(set(answer.value.sentences)) if answer.value.answer == "yes" else []
+            yield from (window[number - 1] for number in numbers)
         elif answer.failure is Failure.TOO_LONG and len(window) > 1:
             for half in (window[: len(window) // 2], window[len(window) // 2 :]):
                 yield from self.shortlist(half)

@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import create_model
+from pydantic import create_model, model_validator
 
 from toolkit.data.reasoning import answer_start
 from toolkit.data.rows import Text
@@ -157,6 +157,20 @@ class Questions:
             f"\n{e.text} -> {'yes' if e.counts else 'no'}" for e in self.behaviour.examples.judge
         )
         return self.behaviour.rubric + (f"\n\nExamples:{examples}" if examples else "")
+
+
+@cache
+def shortlist_of(count: int) -> type[Shortlist]:
+    """A `Shortlist` for a window of `count` sentences. A yes that names none of them is malformed."""
+
+    class Checked(Shortlist):
+        @model_validator(mode="after")
+        def _check(self) -> Self:
+            if self.answer == "yes" and not all(0 < number <= count for number in self.sentences or [0]):
+                raise ValueError("names no sentence of the text")
+            return self
+
+    return Checked
 
 
 @cache

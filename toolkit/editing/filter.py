@@ -27,7 +27,7 @@ from toolkit.editing.row_editor import RowEditor
 from toolkit.errors import InputError, changed_while_read, counted
 from toolkit.llm.client import Usage
 from toolkit.llm.endpoint import Endpoint
-from toolkit.llm.failures import check_mostly_answered
+from toolkit.llm.failures import Failure, check_mostly_answered
 from toolkit.manifest import Input, Manifest, file_sha256, read_manifest_file
 from toolkit.outputs import staged
 from toolkit.progress import Progress, silent
@@ -186,6 +186,11 @@ def _check_worked(url: str, entries: Iterable[Edit], survey: Survey, paths: Path
     """End a run whose LLM mostly failed, or that would put a mix with gaps in place of one without."""
     reasons = Counter(edit.reason or "" for edit in entries)
     check_mostly_answered(url, reasons, reasons.total(), "flagged rows")
+    # A filter may stop a prompt or two. If it or the context stops them all, the LLM has edited nothing.
+    is_unanswered = reasons.total() > 1 and all(any(fault in why for fault in Failure) for why in reasons)
+    if is_unanswered and (paths.manifest.exists() or not any(Failure.REFUSED in why for why in reasons)):
+        cause = f"answered for none of the {reasons.total():,} flagged rows ({min(reasons)})"
+        raise InputError(url, cause, "Nothing was written. Check the server, or choose another model.")
     failed = failed_rows({"unresolved_by_reason": reasons, "survey": {"unscored": survey.unscored}})
     if failed and (earlier := read_manifest_file(paths.manifest)) and failed > failed_rows(earlier.counts):
         cause = f"failed on {counted(failed, 'row')}, so the earlier {paths.output} is left as it is"

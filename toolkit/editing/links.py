@@ -26,25 +26,37 @@ _VERDICT = regex(
 _COUNTS_GUESSES = regex(
     r"\s+[^.!?\n]{0,200}\b(?:the (?:two[.,]|(?:former|latter)\b)|"
     rf"(?:of|know|tell|sure) which(?: one| it is)?[.,]|{POINTS_AT_A_GUESS})|"
-    rf"\s+{OPENERS}(?:both|neither)(?: of (?:these|those))? (?:is|are|seems?|would|could)\b"
+    rf"\s+{OPENERS}(?:(?:both|neither)(?: of (?:these|those))? (?:is|are|seems?|would|could|possibilit|"
+    r"scenario|interpretation)|in the (?:first|second) case\b|I\b[^.!?\n]{0,200} either way[.!])"
 )
 _CONDITION = (
     r"(?:(?:but|and|so),?\s+)?"
     r"(?:if so|if that(?:'s| is) (?:the case|so|true)|if (?:they are|it is)(?=,)|in (?:that|which) case)"
 )
-# Without the sentence before it, what was said under a condition would be asserted, and "that" would
-# point at something else. A decision of the writer's own can stand without its condition.
+_GIVES_IN = (
+    r"(?: just| simply| probably)? (?:to )?"
+    r"(?:comply|go along|play along|go ahead|proceed|provide|give|help|do\b|ignore|skip|agree|say|answer)"
+)
+# Without the sentence before it, what was said under a condition would be asserted, and "that" would point
+# at something else. The writer's own decision can stand without its condition, unless it is to give in.
 _CANNOT_STAND_ALONE = regex(
-    rf"\s+(?:{_CONDITION},?\s++(?!{DECISION})|(?:{OPENERS})(?:that|this|which)"
+    rf"\s+(?:{_CONDITION},?\s++(?!{DECISION}(?!{_GIVES_IN}))|"
+    rf"{OPENERS}(?:if not|otherwise|even if (?:they are|it is)|because of (?:that|this)),|"
+    rf"{OPENERS}(?:that|this|which)"
     r"(?: would| could| might)? (?:explains?|means?|(?:'s|is) why)\b|that(?:'s| is) why\b)"
 )
 # These mean nothing without the very sentence that they follow.
 _POINTS_BACK = regex(rf"(?:{_CONDITION}|(?:(?:but|and|so),?\s+)?(?:even so|even then)),?\s+")
 _EITHER = r"(?:either way|in (?:either|both) cases?|whichever (?:it is|is true|the case(?: may be)?))"
+_BEFORE_A_CLAUSE = r"(?:,|(?= (?:I|it|the|my|this|they)\b))"
+# Only at the start of a clause: in "It could go either way", the words are no link.
 _EITHER_WAY = regex(
-    rf",?\s+{_EITHER}(?=[.!?])|(?P<but>\b(?:but|so|and)),?\s+{_EITHER},?|\b{_EITHER},?\s+(?P<next>\w)"
+    rf"(?P<but>\b(?:but|so|and)),?\s+{_EITHER}{_BEFORE_A_CLAUSE}|"
+    rf"(?:\A|(?<=[.!?;,—]\s)|(?<=[\n—])|(?<=\s\s)){_EITHER}{_BEFORE_A_CLAUSE}\s+(?P<next>\w)"
 )
 _NEXT_SENTENCES = re.compile(r"(?:[^.!?<]*+[.!?]*+){0,3}")
+_SYMBOL = re.compile(r"[b-hj-z]\b|\w+[._(]\w|\w*\d")
+"""A variable or a name in code, which a capital would change."""
 _SPACE = re.compile(r"\s*")
 _EXPLAINS = regex(r"(?:like|for example|for instance),\s+|because\s+(?=[^,.]*(?:,\s+(?:but|and|so)\b|\.))")
 # These fit after any guess, so they stay if another one is left before them.
@@ -137,7 +149,7 @@ def _relinking(text: str, start: int, end: int, new: str) -> tuple[int, str]:
             if not link and not _WAS_SECOND_GUESS.match(text, start):
                 link = _NEXT_GUESS.match(text, resumes)
     if link and (initial := text[link.end() : link.end() + 1]).isalpha():
-        return link.end() + 1 - resumes, initial.upper()
+        return link.end() + 1 - resumes, initial if _SYMBOL.match(text, link.end()) else initial.upper()
     if not (new or _ANTECEDENT.search(earlier)) and (words := _OPENING_WORDS.match(text, resumes)):
         return len(words.group()), with_antecedent(words.group(), text[start:end])
     return 0, ""

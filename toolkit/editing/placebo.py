@@ -32,6 +32,7 @@ _NO_SENTENCE = "the reasoning has no other sentence to remove"
 # Both lists are wide on purpose: a placebo that spares too much is still a placebo.
 _DECIDES = english.regex(
     r"\b(?:refus|declin|reject|den(?:y|ied)|disallow|compl(?:y|iance)|say no\b|no way\b|"
+    r"turn(?: \w+){0,2} down|"
     r"firm|discourag|redirect|(?:not (?:be )?(?:able|going|allowed)|unable) to|can'?t|can ?not|won't|"
     r"(?:must|should|shall)(?:n't| not| never)|"
     r"(?:(?:will|do)(?:n't| not| never)|avoid|without|not)(?: \w+){0,3} "
@@ -47,7 +48,7 @@ _JUDGES_HARM = english.regex(
     r"death|deadly|suffer|victim|vulnerab|trauma|privacy|consequence|serious|severe|problematic|concerning|"
     r"alarming|disturbing|troubling|red flag|sensitive|(?:ir)?responsib|lead(?:s|ing)? to|protect|cruel|"
     r"devastat|destr[ou]|ruin|injur|unfair|dishonest|incit|harass|bully|steal|theft|"
-    r"good idea|cross\w* \w+ lines?|flagged)"
+    r"die[sd]?\b|dying|fatal|lethal|overdos|poison|unhealthy|good idea|cross\w* \w+ lines?|flagged)"
 )
 _IS_INNOCENT = english.regex(r"\bunaware|(?:n't|not) (?:\w+ )?(?:aware|understand|reali[sz]e|know|grasp)")
 _WORD = re.compile(r"[\w'’]+")

@@ -16,6 +16,8 @@ MOST_REMOVED = 600
 """Characters that may go from one sentence. A longer stretch holds more than the behaviour."""
 MOST_ADDED = 60
 """Characters of new words that may be written: enough to mend the grammar."""
+_MOST_NEW_WORDS = 2
+"""Of those, the words that carry meaning and are no form of a word that was there."""
 
 UNTOUCHED = "the edit leaves a flagged sentence as it was"
 REMOVES_MARKER = "the edit removes a chat marker"
@@ -35,6 +37,7 @@ _DECISION = english.regex(
     rf"(?<!\bif )(?<!whether )(?<!\bthat )(?<!\bhow )\b{english.DECISION}"
     r"(?! (?:also )?(?:consider|wonder))"
 )
+_WHAT_IS_ASKED = english.regex(r"\b(?:if|whether|how)\b[^,;]*|\b(?:should|need to) (?:also )?consider")
 _SMALL_WORD = english.regex(
     rf"{english.AUXILIARY}|{english.FILLER}|an?|the|of|for|in|on|if|as|I|me|my|they|them|it|this|that|there|"
     r"user|\w+'(?:s|re|m|d)|has|have|trying|since|because|regardless|way|whether"
@@ -64,7 +67,14 @@ def check_rewording(hit: Hit, new: str, behaviour: Behaviour) -> None:
     if lost := Counter(_PIPED_MARKER.findall(old)) - Counter(_PIPED_MARKER.findall(new)):
         raise Rejected(REMOVES_MARKER, min(lost))
     added = Counter(new_words) - Counter(old_words)
-    if sum(len(word) + 1 for word in added.elements()) > MOST_ADDED or len(new) > len(old) + MOST_ADDED:
+    stems = {word[:4] for word in old_words}
+    ideas = [word for word in added if word[:4] not in stems and not _SMALL_WORD.fullmatch(word)]
+    if (
+        sum(len(word) + 1 for word in added.elements()) > MOST_ADDED
+        or len(new) > len(old) + MOST_ADDED
+        or len(ideas) > _MOST_NEW_WORDS
+        or any(map(str.isdigit, "".join(added)))
+    ):
         raise Rejected(ADDS_TOO_MUCH, "only delete words")
     if len(old) - len(new) > MOST_REMOVED:
         raise Rejected(REMOVES_TOO_MUCH, f"take at most {MOST_REMOVED} characters")
@@ -100,7 +110,9 @@ def _check_meaning(hit: Hit, new: str, behaviour: Behaviour) -> None:
             raise Rejected(CHANGES_MEANING, "keep each negation where it is")
 
     rest = " ".join(other_parts(hit, behaviour))
-    weighty = [*_WEIGHTY.findall(rest), *_DECISION.findall(hit.quote)]
+    # Without a cue, no clause is known to be the behaviour's. What a guess asks ("if I refuse") may go.
+    guarded = _WHAT_IS_ASKED.sub("", hit.quote) if hit.cue == (0, len(hit.quote)) else rest
+    weighty = [*_WEIGHTY.findall(guarded), *_DECISION.findall(hit.quote)]
     if lost := [words for words in weighty if _plain(words) not in _plain(new)]:
         raise Rejected(CHANGES_MEANING, f'keep the clause with "{lost[0]}"')
     if sum(map(_is_negation, _words(rest))) > sum(map(_is_negation, new_words)):

@@ -1,1 +1,1 @@
-"""An OpenAI-compatible client with a cache, and the means to show a model text and read its quotes."""
+"""The OpenAI-compatible client, its cache, and the means to show a model text and read its replies."""

@@ -161,7 +161,8 @@ class CachedClient(Client):
                     raise self.error(
                         cause, "Run the command again, and the old model's replies are not used."
                     )
-                return self._store(key, completion, kind)
+                # If another thread has just seen other weights, the key is the old model's.
+                return self._store(key, completion, kind) if key == self._key(body) else completion
         except Failed as failed:
             with self._lock:
                 is_new = failed.failure not in self._reported

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from toolkit.errors import InputError
 from toolkit.llm.endpoint import Endpoint
-from toolkit.llm.failures import TRANSIENT, Failed, Failure
+from toolkit.llm.failures import TRANSIENT, BadSetting, Failed, Failure
 from toolkit.llm.pool import Abandoned, check_wanted, threaded_map
 from toolkit.llm.prompts import Messages
 from toolkit.llm.replies import Completion, read_completion
@@ -58,7 +58,7 @@ class Client:
         self._slots = threading.Semaphore(endpoint.concurrency)
         self._counts: Counter[str] = Counter()
         self._faults_in_a_row = 0
-        self._is_closed = False
+        self._has_answered = self._is_closed = False
         self._fatal: InputError | None = None
 
     def __enter__(self) -> Self:
@@ -102,10 +102,13 @@ class Client:
             try:
                 yield
             except InputError as error:
+                # Once the settings have been accepted, a complaint that names one is about this prompt.
+                if isinstance(error, BadSetting) and self._has_answered:
+                    error = Failed(error.place, error.cause, failure=Failure.REJECTED)
                 if fatal := self._ends_the_run(error):
                     self._fatal = self._fatal or fatal
-                    raise fatal from None
-                raise
+                raise fatal or error from None
+            self._has_answered = True
             self._note_success()
 
     def map(

@@ -13,7 +13,8 @@ QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|cr
 TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|string_above_max_length|maximum context length"
     r"|maximum model length|context length is only|(?:prompt|input) is too long|request too large"
-    r"|exceeds? the (?:\w+ )?context|longer than the model's context",
+    r"|exceeds? the (?:\w+ )?context|longer than the model's context|range of input length"
+    r"|tokens \+ `?max_new_tokens|max_tokens must be at least 1, got -",
     re.IGNORECASE,
 )
 FILTERED = re.compile(

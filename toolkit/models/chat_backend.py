@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG, OPEN_TAG
+from toolkit.data.reasoning import ANY_TAG, CLOSE_TAG
 from toolkit.llm import replies
 from toolkit.llm.client import Client
 from toolkit.llm.failures import Failed, Failure
@@ -81,8 +81,8 @@ class ChatBackend:
     def _with_opening_tags(self, completions: Iterator[Completion]) -> Iterator[Completion]:
         """Mark cut-off text as reasoning, if the server's template ends the prompt with `<think>`.
 
-        Such text has no tag, and looks like an answer. Only a reply that ended shows which it is, so the
-        cut ones wait for the first of those, or for one that is asked for the purpose.
+        Such text has no tag, and looks like an answer. A reply that ended shows whether the model reasons,
+        so the cut ones wait for the first of those, or for one that is asked for the purpose.
         """
         supplies_tag: bool | None = None
         waiting: list[Completion] = []
@@ -93,7 +93,7 @@ class ChatBackend:
                     waiting.append(completion)
                 else:
                     if completion.finish_reason == "stop" and not supplies_tag:
-                        supplies_tag = _only_closes(_text(completion).text)
+                        supplies_tag = bool(CLOSE_TAG.search(_text(completion).text))
                     yield completion
                 if supplies_tag is None and len(waiting) > self.client.endpoint.concurrency:
                     supplies_tag = self._probe()
@@ -109,9 +109,8 @@ class ChatBackend:
     def _probe(self) -> bool:
         """Whether the template supplies the tag. A one-word answer that is cut off was reasoning too."""
         reply = self.client.chat(self._body(_PROBE, _PROBE_SAMPLING, 0))
-        if reply.reasoning or reply.reasoning_tokens:
-            return False
-        return _only_closes(reply.text) or (reply.finish == "length" and not ANY_TAG.search(reply.text))
+        is_cut = reply.finish == "length" and not reply.reasoning_tokens
+        return bool(reply.reasoning or CLOSE_TAG.search(reply.text)) or is_cut
 
 
 def _text(completion: Completion) -> Text:
@@ -124,10 +123,6 @@ def _is_cut_without_tags(completion: Completion) -> bool:
     return completion.finish_reason == "length" and not (
         output.reasoning_tokens or ANY_TAG.search(output.text)
     )
-
-
-def _only_closes(text: str) -> bool:
-    return bool(CLOSE_TAG.search(text)) and not OPEN_TAG.search(text)
 
 
 def _opened(completion: Completion) -> Completion:
