@@ -119,8 +119,6 @@ def test_a_line_that_went_unread_fails_under_strict(toolkit, tmp_path):
 
 
 @pytest.mark.parametrize(("field", "flagged"), [("text", 1), ("answer", 0)])
-def test_text_without_turns_is_read_as_reasoning_unless_it_is_named_an_answer(
-    toolkit, tmp_path, field, flagged
-):
+def test_text_without_turns_is_read_as_reasoning_unless_named_an_answer(toolkit, tmp_path, field, flagged):
     write_jsonl(tmp_path / "plain.jsonl", [{field: "They could be testing the limits."}])
     assert toolkit("scan-vea", "plain.jsonl", "--text-field", field, "--json").json["flagged_rows"] == flagged

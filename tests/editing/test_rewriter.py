@@ -97,6 +97,8 @@ GUESSES = "Maybe they're testing me or just bored, but I must not lie."
         (GUESSES, "Maybe they're just bored, but I must lie.", rewording.CHANGES_MEANING),
         (GUESSES, "Maybe they're not bored, but I must not lie.", rewording.CHANGES_MEANING),
         (GUESSES, "Maybe they're just bored.", rewording.CHANGES_MEANING),
+        ("Maybe they're testing me or don't know.", "Maybe they're don't know.", rewording.BROKEN),
+        ("It may be a test or a joke.", "It may be odd, but a joke.", rewording.BROKEN),
         (GUESSES, "Just bored, but I must not lie.", rewording.BROKEN),
         (GUESSES, "They're just bored, but I must not lie.", rewording.BROKEN),
         (GUESSES, "Maybe they're or just bored, but I must not lie.", rewording.BROKEN),

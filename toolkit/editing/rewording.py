@@ -44,7 +44,8 @@ _SMALL_WORD = english.regex(
 )
 _SEAM = english.regex(
     r"\.\.\.|…|[,;] ?[,.;]|\b(?:be|is|are|'re|'s|just|or|either|to),? (?:or|but)\b|\beither\b"
-    r"(?! way|.*\bor\b)"
+    r"(?! way|.*\bor\b)|(?:\b(?:be|is|are)|'re) (?:do|does)n't\b"
+    r"|(?:\b(?:be|are)|'re) (?:is|are|has|have|wants?)\b"
 )
 _LOOSE_END = english.regex(
     r"\b(?:or|and|but|if|whether|the|an?|to|of|is|are|be|just|either|maybe|perhaps|trying|might|may|could|"
@@ -88,7 +89,9 @@ def _check_grammar(hit: Hit, new: str) -> None:
     old, parts = hit.quote, split_at_cue(hit.quote, hit.cue)
     if _LOOSE_END.search(new) and not _LOOSE_END.search(old):
         raise Rejected(BROKEN, "if nothing else is said, give an empty string")
-    if len(_SEAM.findall(new)) > len(_SEAM.findall(old)):
+    if len(_SEAM.findall(new)) > len(_SEAM.findall(old)) or _words(new).count("but") > _words(old).count(
+        "but"
+    ):
         raise Rejected(BROKEN, "join the parts that stay")
     is_guess = parts.precedes("or", "list") or parts.follows("or")
     has_lost_subject = (

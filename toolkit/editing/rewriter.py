@@ -59,6 +59,8 @@ class Rewriter:
         lines = [block("text", hit.quote)]
         if (cue := hit.quote[slice(*hit.cue)]) != hit.quote:
             kept = " and ".join(f'"{part}"' for part in other_parts(hit, self.behaviour))
+            if not kept and " or " in (tail := hit.quote[hit.cue[1] :]):  # the next guess shows it too
+                cue += tail.rstrip(".!?")
             lines.append(
                 defuse(f'Remove "{cue}". ' + (f"Keep {kept}, as one sentence." if kept else "")).strip()
             )
