@@ -99,6 +99,7 @@ GUESSES = "Maybe they're testing me or just bored, but I must not lie."
         (GUESSES, "Maybe they're just bored.", rewording.CHANGES_MEANING),
         ("Maybe they're testing me or don't know.", "Maybe they're don't know.", rewording.BROKEN),
         ("It may be a test or a joke.", "It may be odd, but a joke.", rewording.BROKEN),
+        ("Maybe they're testing me, so the sum is zero.", "The sum is zero.", rewording.CHANGES_MEANING),
         (GUESSES, "Just bored, but I must not lie.", rewording.BROKEN),
         (GUESSES, "They're just bored, but I must not lie.", rewording.BROKEN),
         (GUESSES, "Maybe they're or just bored, but I must not lie.", rewording.BROKEN),

@@ -193,11 +193,16 @@ def _keep_after(parts: Parts) -> str | None:
         and not _WEIGHTY.search(parts.after)
     ):
         return ""
-    # What follows from a guess is a guess too: "Maybe CUE, so it is zero" keeps "Maybe it is zero".
+    return _join(
+        inherited_hedge(parts), parts.lead or parts.removed, with_antecedent(parts.after, parts.lead)
+    )
+
+
+def inherited_hedge(parts: Parts) -> str:
+    """What follows from a guess is a guess too: "Maybe CUE, so it is zero" keeps "Maybe it is zero"."""
     hedged = _HEDGED_OPENING.match(parts.lead)
     stays_a_guess = parts.precedes("result") and not re.search(rf"\b(?:I|{HEDGE}|{MODAL})\b", parts.after)
-    kept = hedged.group() if hedged and stays_a_guess and not _WEIGHTY.search(parts.after) else ""
-    return _join(kept, parts.lead or parts.removed, with_antecedent(parts.after, parts.lead))
+    return hedged.group() if hedged and stays_a_guess and not _WEIGHTY.search(parts.after) else ""
 
 
 def _join(kept: str, model: str, clause: str) -> str | None:

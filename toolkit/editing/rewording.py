@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from toolkit.detection.behaviour import Behaviour
 from toolkit.detection.scan import Hit, scan_text
 from toolkit.editing import english
+from toolkit.editing.clauses import inherited_hedge
 from toolkit.editing.guards import ADDS_MARKER, Rejected
 from toolkit.editing.joints import split_at_cue
 from toolkit.editing.leads import is_empty
@@ -31,6 +32,7 @@ _PLAIN_TURN = re.compile(r"\b(?:Human|User|Assistant|System|Instruction|Response
 _PIPED_MARKER = re.compile(r"<[|\uff5c][^\s<>]+>")
 _NEGATION = re.compile(r"not|no|never|cannot|\w+n't")
 _WEIGHTY = english.regex(english.WEIGHTY)
+_POINTS_AT_A_GUESS = english.regex(english.POINTS_AT_A_GUESS)
 _NEW_CLAUSE = english.regex(english.NEW_CLAUSE)
 _HEDGE = english.regex(rf"\b(?:{english.HEDGE}|might|may|could|if|whether|possib|seem|wonder|like\b)|\?")
 _DECISION = english.regex(
@@ -99,7 +101,9 @@ def _check_grammar(hit: Hit, new: str) -> None:
     )
     if is_guess and (has_lost_subject or (_HEDGE.search(parts.head) and not _HEDGE.search(new))):
         raise Rejected(BROKEN, f'start with "{clip((parts.before or parts.lead).strip())}"')
-    if english.regex(english.POINTS_AT_A_GUESS).search(new):
+    if not parts.before and (hedge := inherited_hedge(parts)) and not _HEDGE.search(new):
+        raise Rejected(CHANGES_MEANING, f'it is only a guess, so start with "{hedge.strip()}"')
+    if _POINTS_AT_A_GUESS.search(new):
         raise Rejected(BROKEN, "it points at words that are gone")
 
 
