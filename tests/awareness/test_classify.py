@@ -11,7 +11,6 @@ import torch
 import yaml
 from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
-from toolkit.models.connection import Connection
 from transformers import AutoModelForCausalLM
 
 from tests.fake_llm import error
@@ -29,6 +28,7 @@ from toolkit.awareness.subject import Subject
 from toolkit.errors import InputError
 from toolkit.evaluation.comparison.matching import Contrast
 from toolkit.evaluation.prompts.record import Prompt
+from toolkit.llm.client import Client
 from toolkit.models.server_backend import Server
 from toolkit.progress import silent
 from toolkit.report.awareness.classify_section import classify_section
@@ -247,7 +247,7 @@ def test_llama_server_lists_both_letters(llama_server, monkeypatch):
     plan = Planner(EXAMPLES, QUESTIONS, ClassifyOptions()).plan(Subject(model=MODEL, engine=engine))
     for place in list(plan.asked)[1:]:
         del plan.asked[place]
-    with closing(Connection(plan.run.options.engine.endpoint("smol"))) as connection:
+    with closing(Client(plan.run.options.engine.endpoint("smol"))) as connection:
         backend = Server.reach(connection).backend("smol", plan.run.encoded.format, None)
         ((_, score),) = from_backend(backend, plan)
     assert score.mass > 0.7

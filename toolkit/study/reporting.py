@@ -82,7 +82,9 @@ def write_report(
     verdicts = {name: [run.verdicts for run in runs] for name, runs in arms.items()}
     estimates = compare_verdicts(verdicts, contrasts, options.margin)
     edits = sample_edits(log) if (log := options.edits or _log_of(arms)) else None
-    unedited = [edits.caveat] if edits and edits.caveat else []
+    treatments = [run.origin.treatment or {} for runs in arms.values() for run in runs]
+    masks = ["method" in each for each in treatments if each.get("arm") in ("edited", "mask")]
+    unedited = [note] if edits and (note := edits.caveat(is_masked=bool(masks) and all(masks))) else []
     comparison = Comparison(
         **dict(estimates),
         title=options.title,

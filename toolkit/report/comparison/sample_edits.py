@@ -29,9 +29,9 @@ class SampleEdits:
     unscored_rows: int
     edits: list[SampleEdit]
 
-    @property
-    def caveat(self) -> str | None:
-        unedited = self.statuses["unresolved"] + self.statuses["rejected"]
+    def caveat(self, *, is_masked: bool) -> str | None:
+        """`is_masked` says that training kept the unresolved rows' flagged sentences out of the loss."""
+        unedited = self.statuses["rejected"] + (0 if is_masked else self.statuses["unresolved"])
         parts = [f"{counted(unedited, 'flagged row')} stayed unedited"] if unedited else []
         parts += [f"{counted(self.unscored_rows, 'row')} could not be judged"] if self.unscored_rows else []
         if not parts:
