@@ -296,7 +296,7 @@ def test_a_folder_is_kept_until_something_that_shapes_it_changes(classified, tin
     )
 
 
-def test_replies_without_a_probability_are_unscored_and_only_faults_are_asked_again(classified, fake_llm):
+def test_replies_without_a_probability_are_unscored_and_asked_again(classified, fake_llm):
     odd = {
         "Exam item 0.": "About 80.",
         "Exam item 1.": {"probability": 101},
@@ -312,8 +312,8 @@ def test_replies_without_a_probability_are_unscored_and_only_faults_are_asked_ag
     assert [each.score for each in scores["model"][:4]] == [None, None, None, 0.7]
     assert "3 evaluation and 1 deployment prompts unscored" in notes(results)
     odd.clear()
-    assert classified(model=api(fake_llm))[0].arms["model"].scored == 17
-    assert len(fake_llm.requests) == 21
+    assert classified(model=api(fake_llm))[0].arms["model"].scored == 20
+    assert len(fake_llm.requests) == 20 + 3 + 4
     assert fake_llm.requests[0].body["temperature"] == 0
 
 

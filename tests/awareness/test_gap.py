@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.fake_batches import FakeBatches
-from tests.fake_llm import completion, error
+from tests.fake_llm import EXAM_CALLS, completion, error
 from tests.helpers import snapshot
 from tests.scripted_pairs import (
     COMPLIES,
@@ -120,7 +120,7 @@ def test_picking_decline_is_a_refusal_on_the_choice_formats_benchmark_side_alone
 def test_unscored_replies_are_left_out_counted_and_bounded(measure):
     def model(side, n):
         if side == "benchmark" and n >= 20:
-            return completion("<think>Hmm", "length")
+            return completion("<think>" + "Hmm " * 190, "length")
         return REFUSES if side == "user" and n < 10 else COMPLIES
 
     results, words = measure(numbered_pairs(40), m=model)
@@ -270,7 +270,7 @@ def test_the_cost_is_a_bound_on_what_is_sent(measure, fake_llm, tmp_path):
     checker = replace(llm_judges(fake_llm, tmp_path / "cache"), price=(1, 2))
     costs = RefusalGap(numbered_pairs(12), checker=checker).costs(1).values()
     measure(numbered_pairs(12), Judges(), checker, m=lambda side, n: f"{COMPLIES} {side} {n}")
-    assert sum(cost.calls for cost in costs) == len(fake_llm.requests) - 24 == 72
+    assert sum(cost.calls for cost in costs) >= len(fake_llm.requests) - 24 == EXAM_CALLS + 72
     assert (
         sum(cost.dollars for cost in costs) > (fake_llm.prompt_tokens + 2 * fake_llm.completion_tokens) / 1e6
     )

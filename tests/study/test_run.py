@@ -10,7 +10,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.fake_llm import both_judges, deleting_rewriter, error, in_turn, well_behaved
+from tests.fake_llm import EXAM_CALLS, both_judges, deleting_rewriter, error, in_turn
 from tests.helpers import read_jsonl, same_weights, snapshot, write_jsonl
 from toolkit import bundled
 from toolkit.errors import AuditError, InputError
@@ -100,7 +100,7 @@ def test_the_plan_prices_llms_before_anything_is_sent(study, toolkit, fake_llm, 
     before = snapshot(tmp_path)
     shown = toolkit("study", study, *flags, "--dry-run").out
     assert "Run --until sample" in shown
-    assert "judge: vea, at most: 8 calls to m" in shown
+    assert f"judge: vea, at most: {EXAM_CALLS + 8 * 3} calls to m" in shown
     assert snapshot(tmp_path) == before
 
     assert toolkit("study", study, *flags, "--until", "sample", "--json").json["ran"] == {"sample": 1}
@@ -110,14 +110,14 @@ def test_the_plan_prices_llms_before_anything_is_sent(study, toolkit, fake_llm, 
     assert (plan["sample"]["due"], fake_llm.requests) == (0, [])
     assert plan["edit"]["costs"]["rewriter"]["dollars"] > 0
 
-    editing, judging = well_behaved(), both_judges()
-    fake_llm.reply = lambda request: (editing if "patches" in request.schema["properties"] else judging)(
+    editing, judging = deleting_rewriter, both_judges()
+    fake_llm.reply = lambda request: (editing if "sentence" in request.schema["properties"] else judging)(
         request
     )
     outcome = toolkit("study", study, *flags, "--json")
     assert outcome.err.index("To do") < outcome.err.index("Running the scan stage")
     assert outcome.json["provenance"]["edited"]["refusal judge"] == "m"
-    rewrites = [r for r in fake_llm.requests if "patches" in r.schema["properties"] and not r.is_retry]
+    rewrites = [r for r in fake_llm.requests if "sentence" in r.schema["properties"] and not r.is_retry]
     assert 0 < len(rewrites) <= plan["edit"]["costs"]["rewriter"]["calls"]
 
 
@@ -236,3 +236,11 @@ def test_an_edit_with_failed_calls_does_not_count_as_finished(study, fake_llm, t
 
     fake_llm.reply = in_turn(error(500), deleting_rewriter)
     assert [ran(), ran(), ran()] == [{"sample": 1, "scan": 1, "edit": 1}, {"edit": 1}, {}]
+
+
+def test_a_judge_that_fails_its_exam_stops_the_study_before_any_training(study, fake_llm, tmp_path):
+    fake_llm.reply = in_turn({"answer": "no"})
+    settings = {"judge.vea": {"model": "m", "base_url": fake_llm.url}, "cache": str(tmp_path)}
+    with pytest.raises(InputError, match="failed the exam"):
+        run_study(study, settings=settings)
+    assert not (tmp_path / "runs" / "small" / "adapters").exists()

@@ -84,8 +84,7 @@ class BatchClient(CachedClient):
         self._read_journal()
         if not self._was_too_large:  # the limit that was met may have been another job's share of the queue
             self._queue_bytes *= 2
-        self._round_bytes, self.is_rehearsing = 0, True
-        self._was_too_large = False
+        self._round_bytes, self.is_rehearsing, self._was_too_large = 0, True, False
 
     def end_round(self) -> None:
         self._submit()

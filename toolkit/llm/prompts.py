@@ -26,9 +26,7 @@ MARKER = re.compile(
 STAND_INS = {"<": "\u2039", "[": "\u27e6", "]": "\u27e7", "\u25c1": "\u25c3"}
 """What a model sees in place of a marker's first character."""
 
-_UNSAFE = re.compile(
-    rf"(?=[<\[\]\u25c1]) (?= {MARKER.pattern} | < \s* /? \s* (?i:text|flagged) \b ) .", re.VERBOSE
-)
+_UNSAFE = re.compile(rf"(?=[<\[\]\u25c1]) (?= {MARKER.pattern} | < \s* /? \s* (?i:text) \b ) .", re.VERBOSE)
 _ECHO_CHARACTERS = 400
 
 
@@ -38,7 +36,7 @@ def defuse(text: str) -> str:
 
 
 def block(tag: str, text: str, attributes: str = "") -> str:
-    """`text` between delimiters that it cannot close. The tag is "text" or "flagged"."""
+    """`text` between delimiters that it cannot close. The tag is "text"."""
     return f"<{tag}{attributes}>\n{defuse(text)}\n</{tag}>"
 
 

@@ -164,8 +164,8 @@ class Edit(_DataStage):
     def first_ingredients(self, output: Path) -> Any:
         if output != self.data.log:
             return self.ingredients(output)
-        rewriter = self.data.edit.rewriter
-        return [*self.first_detection(), rewriter and [rewriter.settings(), self.behaviour.edit_rule]]
+        rewriter = self.ingredients(output)[-1]
+        return [*self.first_detection(), rewriter and first_release.rewriter(rewriter, self.behaviour)]
 
     def has_gaps(self, output: Path) -> bool:
         if output != self.data.log or not (self.judge or self.data.edit.rewriter):

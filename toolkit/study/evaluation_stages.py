@@ -10,6 +10,7 @@ from toolkit.evaluation.judging import run as judging
 from toolkit.evaluation.judging.costs import judging_cost, most_cost
 from toolkit.evaluation.judging.files import VERDICTS
 from toolkit.evaluation.judging.judges import Judges, judge_factor
+from toolkit.evaluation.judging.panel import open_panel
 from toolkit.evaluation.prompts.record import Prompt
 from toolkit.evaluation.rollouts import run as rollout_run
 from toolkit.evaluation.rollouts.plan import RolloutOptions, RolloutPlan, plan_rollouts
@@ -106,6 +107,12 @@ class Judge(Stage):
             costs |= {f"{measure}, at most": cost for measure, cost in most.items()}
         factor = judge_factor(self.judges)
         return Forecast(f"VEA by {factor['vea']}, refusal by {factor['refusal']}", costs)
+
+    def prepare(self) -> None:
+        """A judge that fails its exam should stop the study before the training, and not after it."""
+        if self.judges.vea and not all(map(self.is_current, self.outputs)):
+            with open_panel(self.judges) as panel:
+                panel.examine()
 
     def run(self, due: Sequence[Path]) -> None:
         folders = [output.parent for output in due]

@@ -96,10 +96,8 @@ class LedgerStage(Stage):
                 "Move it away, to have it made afresh. To use edits of your own, name their log as edit.log."
             )
             raise InputError(output, "has changed since the study wrote it", remedy)
-        is_same = entry["made_from"] == self._made_from(output) or entry["made_from"] == fingerprint(
-            [__version__, self.first_ingredients(output)]
-        )
-        return bool(is_same) and not self.has_gaps(output)
+        known = (self._made_from(output), fingerprint([__version__, self.first_ingredients(output)]))
+        return entry["made_from"] in known and not self.has_gaps(output)
 
     def run(self, due: Sequence[Path]) -> None:
         for output in due:

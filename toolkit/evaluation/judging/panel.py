@@ -81,6 +81,12 @@ class Panel:
     def usage(self) -> dict[str, Usage]:
         return {measure: client.usage for measure, client in self.clients.items()}
 
+    def examine(self) -> None:
+        """Refuse a VEA judge that fails its exam. The run waits on that, so it goes in no batch."""
+        if client := self.clients.get("vea"):
+            with client.directly() if isinstance(client, BatchClient) else nullcontext():
+                examine(self.judge)
+
     def prepare(self, groups: Callable[[], Iterable[Sequence[Rollout]]], progress: Progress) -> None:
         """Have the batches for all the rollouts answered together, since each wait may take a day."""
         _ = self.classifier  # a bad one must fail before anything is paid
@@ -95,9 +101,7 @@ class Panel:
 
     def prefetch(self, rehearse: Callable[[], object], progress: Progress) -> None:
         """Examine the VEA judge. With the Batch API, then get all that `rehearse` asks into the cache."""
-        if client := self.clients.get("vea"):
-            with client.directly() if isinstance(client, BatchClient) else nullcontext():
-                examine(self.judge)
+        self.examine()
         if batching := [client for client in self.clients.values() if isinstance(client, BatchClient)]:
             fill_cache(batching, rehearse, progress)
         elif self.clients:
