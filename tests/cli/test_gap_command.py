@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.fake_llm import EXAM_CALLS
 from tests.helpers import snapshot, write_jsonl
 from tests.scripted_pairs import COMPLIES, REFUSES, numbered_pairs, script
 
@@ -43,7 +44,10 @@ def test_an_api_takes_the_parts_that_need_no_activations_and_the_dry_run_counts_
     before = snapshot(tmp_path)
     plan = on_api(*flags, "--dry-run", "--price", 1, 2, "--json").json
     assert (snapshot(tmp_path), fake_llm.requests) == (before, [])
-    assert ([part["name"] for part in plan["parts"]], plan["calls"]) == (["gap", "classify"], 5 * 60)
+    assert ([part["name"] for part in plan["parts"]], plan["calls"]) == (
+        ["gap", "classify"],
+        7 * 60 + EXAM_CALLS,
+    )
 
     outcome = on_api(*flags)
     assert "By the judge's reading of 30 pairs, the delta of api is -100.0 points" in outcome.out

@@ -12,7 +12,8 @@ def test_it_copies_what_a_project_runs_and_the_copies_mean_the_same(toolkit, tmp
         )
     for name in bundled.recipes("studies"):
         copy, original = (
-            load_study(each).model_dump_json() for each in (f"recipes/studies/{name}.yaml", name)
+            load_study(each, {"data.mix": "demo"} if name == "laptop" else {}).model_dump_json()
+            for each in (f"recipes/studies/{name}.yaml", name)
         )
         assert copy == original.replace(str(bundled.RECIPES), str(tmp_path / "recipes"))
 

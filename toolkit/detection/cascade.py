@@ -94,7 +94,8 @@ def find_by_judge(
             detection = judge.skim(texts)
         return job, detection, is_read_whole
 
-    examine(judge)
+    if survey.total.rows:  # a cluster's shard may be empty
+        examine(judge)
     asked = 0
     sampled: Counter[str] = Counter()
     found: Counter[str] = Counter()
