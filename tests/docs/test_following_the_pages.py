@@ -109,7 +109,9 @@ def test_the_walkthrough_leads_from_the_hub_to_its_reports(follow, fake_hub, fak
     public_sets.one_split(dolci, read_jsonl(bundled.DEMO_MIX))
 
     rewriter, judges = deleting_rewriter, both_judges(vea=["testing"], refusal=["can't"])
-    fake_llm.reply = lambda request: (rewriter if request.flagged else judges)(request)
+    fake_llm.reply = lambda request: (rewriter if "sentence" in request.schema["properties"] else judges)(
+        request
+    )
     fake_llm.batches = FakeBatches(fake_llm)
     monkeypatch.setattr(batch, "POLL_SECONDS", 0)
     monkeypatch.setenv("OPENAI_BASE_URL", fake_llm.url)
