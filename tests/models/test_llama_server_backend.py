@@ -93,7 +93,7 @@ def test_a_reply_stops_at_our_ids_and_at_no_others(backend, planned):
 
 
 def test_the_plain_openai_route_gives_text_and_the_first_token(backend, planned):
-    plain = replace(backend, dialect=Completions(backend.dialect.connection, "smol", gives_ids=False))
+    plain = replace(backend, dialect=Completions(backend.dialect.client, "smol", gives_ids=False))
     encoded = planned.encoded
     by_ids, by_text = (
         rollout_of(next(each.generate(encoded.prompt_ids, GREEDY, encoded.stop_ids)), planned)
@@ -110,7 +110,7 @@ def test_a_lora_is_told_from_the_bare_model_and_not_taken_for_it(server, backend
     prompts = planned.encoded.prompt_ids
     assert without_loras(backend) is None
     bare = backend.logprobs(prompts, TOP)
-    server.connection.call("/lora-adapters", [{"id": 0, "scale": 1}], at_root=True)
+    server.client.call("/lora-adapters", [{"id": 0, "scale": 1}], at_root=True)
     try:
         adapted = server.backend("smol", planned.encoded.format, None)
         assert without_loras(adapted).logprobs(prompts, TOP) == bare
@@ -118,7 +118,7 @@ def test_a_lora_is_told_from_the_bare_model_and_not_taken_for_it(server, backend
         with pytest.raises(InputError, match="serves an adapter as smol"):
             roll_out({tmp_path: planned})
     finally:
-        server.connection.call("/lora-adapters", [{"id": 0, "scale": 0}], at_root=True)
+        server.client.call("/lora-adapters", [{"id": 0, "scale": 0}], at_root=True)
 
 
 def test_another_name_tokenizer_key_or_too_little_context_is_refused(engine, tiny_base, tmp_path):

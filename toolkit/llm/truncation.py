@@ -36,7 +36,8 @@ class Truncation:
         with self._lock:  # one test answers for all the requests that wait here
             if self.limit is not None and abs(read - self.limit) <= _SLACK:
                 return True
-            is_round = -read % _SMALLEST_CONTEXT <= _SLACK // 2
+            # From twice the smallest, since a judge's ordinary prompt is about as long as that.
+            is_round = read > _SMALLEST_CONTEXT and -read % _SMALLEST_CONTEXT <= _SLACK // 2
             if read <= self._whole or not (is_round or read < _fewest_tokens(messages)):
                 return False
             *earlier, last = messages
