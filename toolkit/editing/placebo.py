@@ -23,7 +23,7 @@ from toolkit.editing.clauses import remove_clause
 from toolkit.editing.guards import LONGEST_SENTENCE, Rejected, check_structure
 from toolkit.editing.joints import SUBORDINATE, split_at_cue
 from toolkit.editing.leads import is_empty
-from toolkit.editing.splicing import Change, deletion_span, patches_for
+from toolkit.editing.splicing import Change, deletion_span, join_deletions, patches_for
 
 Span = tuple[int, int]
 
@@ -165,11 +165,9 @@ def _pick(pool: Sequence[tuple[Text, Span]], wanted: int, draw: random.Random) -
 
 def _patches(picked: Sequence[tuple[Text, Span]]) -> Iterator[Patch]:
     for text in dict.fromkeys(text for text, _ in picked):
-        runs: list[Span] = []
-        for start, end in sorted(span for owner, span in picked if owner is text):
-            # Neighbouring deletions become one, to share out their whitespace.
-            runs.append((runs.pop()[0] if runs and text.value[runs[-1][1] : start].isspace() else start, end))
-        for start, end in (deletion_span(text.value, *run) for run in runs):
+        deletions = sorted(Change(*span, "") for owner, span in picked if owner is text)
+        for run in join_deletions(text.value, deletions):
+            start, end = deletion_span(text.value, run.start, run.end)
             yield Patch(path=text.path, start=start, quote=text.value[start:end], replacement="")
 
 

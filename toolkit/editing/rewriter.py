@@ -29,11 +29,8 @@ from toolkit.records import Record
 
 _ATTEMPTS = 3
 _TOKEN = re.compile(r"\s+|\w+|.", re.DOTALL)
-_PLAIN = str.maketrans(
-    dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
-    | dict.fromkeys("\u201c\u201d\u201e\u201f", '"')
-    | {stand_in: original for original, stand_in in STAND_INS.items()}
-)
+_ORIGINALS = str.maketrans({stand_in: original for original, stand_in in STAND_INS.items()})
+_PLAIN = _ORIGINALS | str.maketrans("\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f", "'" * 4 + '"' * 4)
 
 
 class Rewording(Record):
@@ -127,8 +124,7 @@ def _in_own_spelling(old: str, new: str) -> str:
         for each in (ours, theirs)
     )
     steps = SequenceMatcher(None, next(plain), next(plain), autojunk=False).get_opcodes()
-    originals = str.maketrans({stand_in: original for original, stand_in in STAND_INS.items()})
     return "".join(
-        "".join(ours[first:last]) if kind == "equal" else "".join(theirs[low:high]).translate(originals)
+        "".join(ours[first:last]) if kind == "equal" else "".join(theirs[low:high]).translate(_ORIGINALS)
         for kind, first, last, low, high in steps
     )

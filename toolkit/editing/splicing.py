@@ -31,7 +31,7 @@ def patches_for(text: Text, changes: Sequence[Change]) -> list[Patch]:
     """Patches that make ordered changes to whole sentences. Raises `Rejected` if the rest depends on one."""
     value, done = text.value, list[Change]()
     # From the last to the first, so that a gap is closed against the words that will really follow it.
-    for start, end, new in reversed(_joined(value, changes)):
+    for start, end, new in reversed(join_deletions(value, changes)):
         low = max(0, start - _REACH)
         near = value[low:end] + "".join(_edited_from(value, end, done))
         first, last, new = _mend(near, Change(start - low, end - low, new))
@@ -64,7 +64,7 @@ def deletion_span(text: str, start: int, end: int) -> tuple[int, int]:
     return start, resumes
 
 
-def _joined(text: str, changes: Sequence[Change]) -> list[Change]:
+def join_deletions(text: str, changes: Sequence[Change]) -> list[Change]:
     """Neighbouring deletions become one, to share out their whitespace."""
     joined: list[Change] = []
     for start, end, new in changes:
