@@ -73,6 +73,7 @@ from .experiments.settings import Prompting as Prompting
 from .experiments.settings import SteerOptions as SteerOptions
 from .experiments.steer.experiment import steer as steer
 from .llm.endpoint import Endpoint as Endpoint
+from .machine.run import check_machine as check_machine
 from .models.directions import load_direction as load_direction
 from .models.settings import Engine as Engine
 from .models.settings import Sampling as Sampling

@@ -24,6 +24,10 @@ _TOPICS = {
             "study": "Run an experiment that a YAML file describes.",
         },
     ),
+    "machine": (
+        "Before a large run",
+        {"check-machine": "Check training and generation on this machine's GPUs."},
+    ),
     "mixes": (
         "Training data",
         {

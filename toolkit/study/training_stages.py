@@ -321,12 +321,13 @@ def launch_of(config: Path, processes: int | None) -> Launch:
     return Launch(settings.num_processes, stage)
 
 
-def launch_training(recipe: Path, config: Path, launch: Launch) -> None:
+def launch_training(recipe: Path, config: Path, launch: Launch, script: Sequence[str] = ()) -> None:
+    """Run the bundled training script under `accelerate launch`, or the `script` that these words name."""
     arguments = ["--quiet", "--config_file", str(config), "--num_processes", str(launch.world_size)]
     if not has_gpu() and "OMP_NUM_THREADS" not in os.environ:  # accelerate would allow one thread
         threads = max(torch.get_num_threads() // launch.world_size, 1)
         arguments += ["--num_cpu_threads_per_process", str(threads)]
-    script = [str(bundled.TRAINING_SCRIPT), "--config", str(recipe)]
+    script = [*(script or [str(bundled.TRAINING_SCRIPT)]), "--config", str(recipe)]
     run_module("accelerate.commands.launch", [*arguments, *script], recipe)
 
 

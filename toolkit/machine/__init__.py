@@ -1,0 +1,1 @@
+"""`toolkit check-machine`: training and generation on random weights, held to known answers."""
