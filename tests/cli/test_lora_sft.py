@@ -67,7 +67,7 @@ def settings(tiny_recipe, tmp_path):
     mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED, "so " * n) for n in range(1, 20)])
     arm = {"dataset": mix, "edits": filter_mix(mix).edits, "arm": "edited"}
     # Adam would turn rounding in a gradient of almost zero into a whole step.
-    steady = {"adam_epsilon": 1e-4, "per_device_train_batch_size": 2, "max_steps": -1}
+    steady = {"adam_epsilon": 1e-4, "max_steps": -1}
     return {"config": tiny_recipe, "output_dir": tmp_path / "out", "use_cpu": True, **arm, **steady}
 
 

@@ -20,12 +20,15 @@ def steps_seen(monkeypatch):
         if last[0] != (self, self.state.global_step):
             last[0] = (self, self.state.global_step)
             steps.append([])
-        for ids, labels, mask in zip(
-            *map(inputs.get, ("input_ids", "labels", "attention_mask")), strict=True
-        ):
-            assert (labels[mask == 0] == -100).all()
-            if mask.any():
-                steps[-1].append((ids[mask == 1].tolist(), labels[mask == 1].tolist()))
+        ids, labels = inputs["input_ids"], inputs["labels"]
+        if "attention_mask" in inputs:
+            lengths = inputs["attention_mask"].sum(1).tolist()
+            assert (labels[inputs["attention_mask"] == 0] == -100).all()
+            rows = [(ids[n, :length], labels[n, :length]) for n, length in enumerate(lengths)]
+        else:
+            starts = (inputs["position_ids"][0] == 0).nonzero()[1:, 0]
+            rows = zip(ids[0].tensor_split(starts), labels[0].tensor_split(starts), strict=True)
+        steps[-1] += [(own.tolist(), its.tolist()) for own, its in rows if own.any()]  # padding is all 0
         return compute_loss(self, model, inputs, **options)
 
     monkeypatch.setattr(Trainer, "compute_loss", spy)

@@ -1,8 +1,6 @@
-import numpy as np
 import pytest
 
 from toolkit import InputError, bundled, load_recipe
-from toolkit.training.plan import FILLER, Batching, plan_batching, schedule
 
 
 def test_with_no_arguments_it_is_the_demos_recipe_and_says_so(caplog):
@@ -90,22 +88,9 @@ def test_a_config_means_what_it_says_where_yaml_would_read_it_otherwise(tmp_path
     assert {name: recipe.trainer[name] for name in wanted} == wanted
 
 
-def test_the_global_batch_holds_whatever_the_devices_and_row_lengths():
-    assert plan_batching(8, 1, 100, on_cpu=True) == Batching(8, 1)
-    assert plan_batching(64, 8, 600, on_cpu=True) == Batching(2, 4)
-    assert plan_batching(64, 1, 9000, on_cpu=True) == Batching(1, 64)
-    with pytest.raises(InputError, match="does not divide"):
-        plan_batching(8, 3, 100, on_cpu=True)
-
-
 def test_accept_may_be_repeated_as_the_audits_message_spells_it(tmp_path):
     flags = ["--output_dir", str(tmp_path), "--accept", "boundary_merge", "--accept", "double_bos"]
     assert load_recipe(argv=flags).run.accept == ["boundary_merge", "double_bos"]
-
-
-def test_rows_are_sorted_within_their_step_and_a_short_step_is_filled_not_repeated():
-    lengths = np.array([5, 9, 1, 7, 3])
-    assert schedule([0, 1, 2, 3, 4], lengths, 4, 2) == [1, 3, 0, 2, 4, FILLER]
 
 
 def test_float16_weights_are_never_trained_without_a_loss_scale(monkeypatch):

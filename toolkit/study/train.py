@@ -15,6 +15,7 @@ from toolkit.training.adapter import check_output_dir
 from toolkit.training.launch import Launch, read_launch
 from toolkit.training.memory import DryRun, estimate_training
 from toolkit.training.plan import Plan, plan_run
+from toolkit.training.quantisation import check_installed
 from toolkit.training.recipe import Recipe
 from toolkit.training.run import TrainingRun, TrainResult
 
@@ -63,6 +64,7 @@ def prepare_training(recipe: Recipe, *, progress: Progress = silent) -> Plan:
     if recipe.run.dry_run:  # which writes nothing, and may be made on another machine than the run
         return plan_under(recipe, read_launch(None), progress)
     check_output_dir(recipe.output_dir, overwrite=recipe.run.overwrite)  # before the slow encoding
+    check_installed(recipe)
     return plan_under(recipe, read_launch(recipe.run.world_size), progress)
 
 

@@ -134,7 +134,7 @@ def find_checkpoint_to_resume(plan: Plan) -> Path | None:
     go_back = "Remove it to go back to the one before."
     try:
         record = read_record(found[-1])
-        earlier, now = record["run"], _identity(plan)
+        earlier, now = _recorded_identity(record, plan), _identity(plan)
     except (ValueError, KeyError):
         raise InputError(found[-1], f"has a damaged {_RECORD}", go_back) from None
     changes = differences(earlier, now)
@@ -213,9 +213,21 @@ def _identity(plan: Plan) -> dict[str, Any]:
     return dict(json.loads(json.dumps(identity)))
 
 
+def _recorded_identity(record: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """A checkpoint's identity. One from before rows were packed goes on in today's passes.
+
+    Its steps hold the same rows, so only rounding and the draws of any dropout differ from an unbroken run.
+    """
+    identity = dict(record["run"])
+    if "tokens_per_pass" not in identity:
+        identity.pop("gradient_accumulation_steps", None)
+        identity |= asdict(plan.batching)
+    return identity
+
+
 def _belongs_to_run(checkpoint: Path, plan: Plan) -> bool:
     try:
-        return bool(read_record(checkpoint)["run"] == _identity(plan))
+        return _recorded_identity(read_record(checkpoint), plan) == _identity(plan)
     except (OSError, ValueError, KeyError):
         return False
 

@@ -73,6 +73,9 @@ def plan_experts(base: Checkpoint, recipe: Recipe) -> tuple[str, ...]:
     fused = fused_experts(empty_model(base, recipe))
     if not fused:
         return ()
+    if settings.load_in_4bit:
+        cause = f"cannot quantise the fused experts of {base.name}, which are most of its weights"
+        raise InputError("--load_in_4bit", cause, "Leave it out, and shard the model with ZeRO-3.")
     # PEFT's own choice is read without the settings that it would refuse along with it.
     plain = replace(settings, lora_dropout=0.0, use_dora=False)
     adapted = set(empty_model(base, recipe, plain).targeted_parameter_names)

@@ -100,12 +100,12 @@ def check_engine(launch: Launch, model: Any, args: Any) -> None:
     if hasattr(model, "zero_optimization_stage"):
         found |= {
             "engine": f"zero{int(model.zero_optimization_stage())}",
-            "rows in a step": model.train_batch_size(),
+            "passes in a step": model.train_batch_size(),
             "max_grad_norm": model.gradient_clipping(),
             "bf16": model.bfloat16_enabled(),
         }
-        rows = args.per_device_train_batch_size * args.gradient_accumulation_steps * launch.world_size
-        wanted |= {"rows in a step": rows, "max_grad_norm": args.max_grad_norm, "bf16": args.bf16}
+        passes = args.per_device_train_batch_size * args.gradient_accumulation_steps * launch.world_size
+        wanted |= {"passes in a step": passes, "max_grad_norm": args.max_grad_norm, "bf16": args.bf16}
     else:
         found["engine"] = "ddp" if isinstance(model, torch.nn.parallel.DistributedDataParallel) else "single"
     for name, value in wanted.items():

@@ -95,13 +95,15 @@ class Sizes:
         return max(int(room // (self.block_bytes * self.config.num_hidden_layers)), 0)
 
 
-def sizes_of(model: Any, dtype: str) -> Sizes:
+def sizes_of(model: Any, settings: Any) -> Sizes:
     """Count a model's parameters. Under ZeRO-3 they are empty, and `ds_numel` has their true size."""
     counts = [(getattr(p, "ds_numel", p.numel()), p.requires_grad) for p in model.parameters()]
     frozen, trainable = (sum(count for count, flag in counts if flag == wanted) for wanted in (False, True))
     adapted = [module.get_param() for module in model.modules() if isinstance(module, ParamWrapper)]
     folded = sum(getattr(p, "ds_numel", p.numel()) for p in adapted)
-    return Sizes(frozen, trainable, getattr(torch, dtype).itemsize, model.config.get_text_config(), folded)
+    return Sizes(
+        frozen, trainable, getattr(torch, settings.dtype).itemsize, model.config.get_text_config(), folded
+    )
 
 
 def estimate_training(plan: Plan) -> DryRun:
@@ -114,8 +116,8 @@ def estimate_training(plan: Plan) -> DryRun:
         The rows, steps, tokens and parameters, and in `memory` the bytes per device under several launches.
     """
     recipe = plan.recipe
-    sizes = sizes_of(empty_model(plan.base, recipe, recipe.model, plan.experts), recipe.model.dtype)
-    tokens = plan.counts.longest_row * plan.batching.per_device_train_batch_size
+    sizes = sizes_of(empty_model(plan.base, recipe, recipe.model, plan.experts), recipe.model)
+    tokens = plan.batching.tokens_per_pass
     return DryRun(
         **vars(plan.counts),
         parameters=sizes.parameters,

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from toolkit.audit.findings import Audit
 from toolkit.checkpoints import Checkpoint, find_model
@@ -29,6 +27,8 @@ from toolkit.templates.vocabulary import no_embedding
 from toolkit.training.encoding import ArmRows, EncodedRows, Placebo, Source, encode_arm, encode_mix
 from toolkit.training.experts import plan_experts
 from toolkit.training.launch import Launch
+from toolkit.training.passes import Batching, Pass, Work, check_divides, plan_passes
+from toolkit.training.quantisation import EVALUATED_ON, check_quantisable
 from toolkit.training.recipe import Recipe
 from toolkit.training.selection import held_out_rows, take_dose
 
@@ -63,12 +63,6 @@ class Counts:
     """How many of those change trained tokens. For the control, how many would."""
     masked_rows: int | None
     """The number of unresolved rows, whose flagged sentences carry no loss in a treated arm."""
-
-
-@dataclass(frozen=True)
-class Batching:
-    per_device_train_batch_size: int
-    gradient_accumulation_steps: int
 
 
 @dataclass(frozen=True)
@@ -107,7 +101,6 @@ class Plan:
     rows: ArmRows
     order: list[int]
     """Row numbers. Each `global_batch_size` of them make a step."""
-    batching: Batching
     steering: SteeringPlan | None
     audit: Audit
     counts: Counts
@@ -118,23 +111,34 @@ class Plan:
     def on_cpu(self) -> bool:
         return bool(self.recipe.trainer.get("use_cpu"))
 
-    @property
-    def rows_at_once(self) -> int:
-        return self.launch.world_size * self.batching.per_device_train_batch_size
+    @cached_property
+    def batching(self) -> Batching:
+        longest = int(self.rows.originals.index["length"][self.order].max())
+        config, devices = self.base.read_json("config.json"), self.launch.world_size
+        return self.recipe.batching(config, self.attention, devices, longest, on_cpu=self.on_cpu)
 
     @cached_property
-    def schedule(self) -> list[int]:
-        """`order` as the trainer reads it: sorted by length within each step, and padded with `FILLER`."""
-        lengths = self.rows.originals.index["length"]
-        return schedule(self.order, lengths, self.recipe.run.global_batch_size, self.rows_at_once)
+    def passes(self) -> list[list[Pass]]:
+        """For each step and each of its passes, the rows of each device. They are the same in every arm."""
+        lengths, size = self.rows.originals.index["length"], self.recipe.run.global_batch_size
+        work = Work.of(self.base.model_config())
+        return plan_passes(self.order, lengths, size, self.launch.world_size, self.batching, work)
 
     @cached_property
-    def _tokens_so_far(self) -> np.ndarray:
-        return np.cumsum([0, *self.rows.column("length")[self.schedule[: len(self.order)]]])
+    def most_passes(self) -> int:
+        return max(map(len, self.passes))
 
-    def tokens_in(self, rows: int) -> int:
-        """The number of tokens in the schedule's first `rows` rows, without padding."""
-        return int(self._tokens_so_far[min(rows, len(self.order))])
+    @cached_property
+    def _tokens_so_far(self) -> tuple[np.ndarray, np.ndarray]:
+        """The running totals of tokens by pass, and of passes by step."""
+        lengths = self.rows.column("length")
+        tokens = [sum(lengths[rows].sum() for rows in each) for step in self.passes for each in step]
+        return np.cumsum([0, *tokens]), np.cumsum([0, *map(len, self.passes)])
+
+    def tokens_in(self, steps: int, passes: int = 0) -> int:
+        """The number of tokens in the first `steps` steps and the next `passes` passes, without padding."""
+        tokens, first_pass = self._tokens_so_far
+        return int(tokens[first_pass[steps] + passes])
 
     @cached_property
     def attention(self) -> str | None:
@@ -191,6 +195,7 @@ class Plan:
                 "adapter_in_half_precision": is_half and self.launch.zero_stage is not None,
                 **{name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)},
                 **({"adapted_experts": list(self.experts)} if self.experts else {}),
+                **({"evaluated_on": EVALUATED_ON} if self.recipe.model.load_in_4bit else {}),
             },
             "row_order": {
                 "seed": self.recipe.trainer["seed"],
@@ -212,6 +217,7 @@ def plan_run(
     base = find_model(recipe.model.model_name_or_path, recipe.model.model_revision)
     if base.is_adapter:
         raise InputError(base.name, "is an adapter", "Name its base model, or merge it into that first.")
+    check_quantisable(recipe, launch, base)
     steering, experts = _plan_steering(recipe, base), plan_experts(base, recipe)
     encoder = Encoder(
         load_chat_format(base, run.chat_template, flag="--chat_template"), run.reasoning_opening
@@ -265,14 +271,7 @@ def plan_run(
         logger.warning(
             "An edit makes a row %d tokens long. It is kept, whole, as in the control.", counts.longest_row
         )
-    batching = plan_batching(
-        run.global_batch_size,
-        launch.world_size,
-        int(originals.index["length"][order].max()),
-        on_cpu=settings.get("use_cpu", False),
-        per_device=settings["per_device_train_batch_size"],
-    )
-    return Plan(recipe, launch, base, source, rows, order, batching, steering, audit, counts, experts)
+    return Plan(recipe, launch, base, source, rows, order, steering, audit, counts, experts)
 
 
 def plan_order(rows: int, *, seed: int, epochs: float, max_steps: int, global_batch_size: int) -> list[int]:
@@ -355,46 +354,3 @@ def _plan_steering(recipe: Recipe, base: Checkpoint) -> SteeringPlan | None:
         logger.warning("The direction is from other weights: %s.", direction.source.get("model"))
     layers = parse_layers(run.steering_layers, len(direction.vectors), "--steering_layers")
     return SteeringPlan(direction, layers, run.steering_strength, run.steering_random_seed)
-
-
-# Batching: how a step's rows are spread over devices and passes. It changes speed and memory, not the update.
-
-FILLER = -1
-"""A row with no loss, which lets a short last step divide among the devices without repeating a real one."""
-
-_TOKENS_IN_A_PASS = {"cpu": 2048, "gpu": 8192}
-"""Rows share a pass up to this many padded tokens. Beyond it a device is busy anyway."""
-
-
-def plan_batching(
-    global_batch_size: int, world_size: int, longest_row: int, *, on_cpu: bool, per_device: int | None = None
-) -> Batching:
-    """Split a device's share of a step into passes, as large as `per_device` or the longest row allows."""
-    check_divides(global_batch_size, world_size, per_device)
-    share = global_batch_size // world_size
-    if per_device is None:
-        most = _TOKENS_IN_A_PASS["cpu" if on_cpu else "gpu"] // longest_row
-        per_device = max((size for size in range(1, min(share, most) + 1) if share % size == 0), default=1)
-    return Batching(per_device, share // per_device)
-
-
-def check_divides(global_batch_size: int, world_size: int, per_device: int | None) -> None:
-    if global_batch_size % (world_size * (per_device or 1)):
-        raise InputError(
-            "--global_batch_size",
-            f"{global_batch_size} does not divide into {world_size} device(s) × {per_device or 1} row(s)",
-            "Change it, the number of devices, or --per_device_train_batch_size.",
-        )
-
-
-def schedule(
-    order: Sequence[int], lengths: NDArray[Any], global_batch_size: int, rows_at_once: int
-) -> list[int]:
-    """The rows as the trainer reads them: each step's longest first, by their lengths before any edit.
-
-    Rows that share a pass then need little padding, and devices, which wait for each other, get equal work.
-    """
-    rows, steps = np.array(order), range(0, len(order), global_batch_size)
-    by_step = (rows[start : start + global_batch_size] for start in steps)
-    ordered = np.concatenate([step[np.argsort(-lengths[step], kind="stable")] for step in by_step])
-    return [*ordered.tolist(), *[FILLER] * (-len(order) % rows_at_once)]

@@ -17,6 +17,7 @@ from toolkit.data.yaml_file import read_versioned_yaml
 from toolkit.errors import InputError
 from toolkit.models.hardware import fastest_dtype, has_gpu
 from toolkit.templates.conversation import parse_opening
+from toolkit.training.passes import Batching, can_pack, plan_batching
 from toolkit.training.settings import ARMS, DEFAULTS, NEEDS, REFUSED, RunSettings
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,19 @@ class Recipe:
     @property
     def output_dir(self) -> Path:
         return Path(self.trainer["output_dir"])
+
+    def batching(
+        self, config: dict[str, Any], attention: str | None, devices: int, longest_row: int, *, on_cpu: bool
+    ) -> Batching:
+        """How rows share a pass, for the model of this `config.json` under this attention kernel."""
+        return plan_batching(
+            self.run.global_batch_size,
+            devices,
+            longest_row,
+            on_cpu=on_cpu,
+            packable=can_pack(config, attention),
+            per_device=self.trainer["per_device_train_batch_size"],
+        )
 
 
 _PARTS = (RunSettings, ModelConfig, SFTConfig)

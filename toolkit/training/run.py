@@ -31,8 +31,10 @@ from toolkit.training.adapter import (
 from toolkit.training.experts import lora_config
 from toolkit.training.launch import prepare_process, read_launch
 from toolkit.training.memory import sizes_of
+from toolkit.training.packing import Collator
 from toolkit.training.plan import Counts, Plan
-from toolkit.training.trainer import Collator, RunCallback, Trainer, bad_setting, replace_loss_head, writing
+from toolkit.training.quantisation import keep_adapter_in_float32, loading_options
+from toolkit.training.trainer import RunCallback, Trainer, bad_setting, replace_loss_head, slots, writing
 
 logger = logging.getLogger(__name__)
 
@@ -88,18 +90,21 @@ class TrainingRun:
         self._exits.__exit__(*error)
 
     def load_model(self) -> PreTrainedModel:
-        """Load the base model, in the recipe's dtype and with the fastest attention that it can use."""
+        """Load the base model, in the recipe's dtype or in 4 bits, with the fastest attention that it can use."""
         plan = self.plan
         window = plan.base.model_config().get("sliding_window")
-        if not (plan.on_cpu or plan.attention) and window and plan.counts.longest_row > window:
+        is_masked = not (plan.on_cpu or plan.attention or plan.batching.is_packed)
+        if is_masked and window and plan.counts.longest_row > window:
             logger.warning(
-                "Without FlashAttention, rows over %d tokens need a full mask, which is slow.", window
+                "Without FlashAttention or packing, rows over %d tokens need a dense mask, which is slow.",
+                window,
             )
         model: PreTrainedModel = load_base(
             plan.base,
             plan.recipe.model.dtype,
             attn_implementation=plan.attention,
             trust_remote_code=self._config.trust_remote_code,
+            **loading_options(plan.recipe, self._config.device),
         )
         _point_at_decoder(model, plan.base.name)
         return model
@@ -123,8 +128,8 @@ class TrainingRun:
                 self._resumed,
                 model=model,
                 args=config,
-                train_dataset=Dataset.from_dict({"row": plan.schedule}),
-                data_collator=Collator(plan.rows, 16 if config.use_cpu else 128),
+                train_dataset=Dataset.from_list(list(slots(plan))),
+                data_collator=Collator(plan.rows, plan.batching.is_packed, 16 if config.use_cpu else 128),
                 processing_class=PreTrainedTokenizerFast(
                     tokenizer_object=chat_format.tokenizer, **chat_format.special_tokens
                 ),
@@ -132,6 +137,8 @@ class TrainingRun:
             )
         except _SETTING_ERRORS as error:
             raise bad_setting(error) from None
+        if recipe.model.load_in_4bit:
+            keep_adapter_in_float32(trainer.model)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(RunCallback(trainer, self._progress))
         # CPU ranks are a trial of a GPU launch, so they keep TRL's head.
@@ -196,6 +203,8 @@ def _trainer_config(plan: Plan) -> SFTConfig:
     as_given = {
         "max_length": None,
         "num_train_epochs": 1,
+        "per_device_train_batch_size": 1,  # an item of the data set is a device's whole pass
+        "gradient_accumulation_steps": plan.most_passes,
         "train_sampling_strategy": "sequential",
         "dataset_kwargs": {"skip_prepare_dataset": True},
         "remove_unused_columns": False,
@@ -204,7 +213,7 @@ def _trainer_config(plan: Plan) -> SFTConfig:
         "activation_checkpointing": plan.recipe.checkpointing is not False,
     }
     try:
-        config = SFTConfig(**settings | asdict(plan.batching) | as_given)
+        config = SFTConfig(**settings | as_given)
     except _SETTING_ERRORS as error:
         raise bad_setting(error) from None
     config._n_gpu = min(config.n_gpu, 1)  # one process would claim every GPU that it sees, which TRL refuses
@@ -230,12 +239,12 @@ def _point_at_decoder(model: Any, name: str) -> None:
 
 def _tokens_without_checkpointing(plan: Plan, trainer: Trainer) -> int:
     """The longest pass that keeps its activations, where the recipe leaves that to the memory at hand."""
-    sizes = sizes_of(trainer.model, plan.recipe.model.dtype)
+    sizes = sizes_of(trainer.model, plan.recipe.model)
     room = sizes.tokens_without_checkpointing(plan.launch, trainer.args.device)
     if plan.launch.zero_stage != 3:
         return room
     # ZeRO-3's ranks gather each block together, so all must recompute or none.
-    longest = plan.counts.longest_row * plan.batching.per_device_train_batch_size
+    longest = plan.batching.tokens_per_pass
     return 0 if longest > room else sys.maxsize
 
 
@@ -261,6 +270,7 @@ def _manifest(
             "engine": plan.launch.engine,
             "attention": trainer.model.config._attn_implementation,
             **asdict(plan.batching),
+            "gradient_accumulation_steps": plan.most_passes,
             "max_length": plan.recipe.trainer["max_length"],
         },
         inputs=plan.inputs,

@@ -52,7 +52,12 @@ class TrlSettings:
     )
     per_device_train_batch_size: int | None = _setting(
         None,
-        "Micro-batch size per device. It changes only speed and memory. Default: chosen by the longest row.",
+        "Number of rows in a padded micro-batch. It changes only speed and memory. Default: each step's rows "
+        "are packed without padding, if the architecture allows.",
+    )
+    load_in_4bit: bool = _setting(
+        False,
+        "Train QLoRA: hold the base weights in 4 bits, with bitsandbytes. It does not work with ZeRO-3.",
     )
     activation_checkpointing: bool | None = _setting(
         None, "Recompute activations in the backward pass, to save memory. Default: only for long batches."
@@ -76,18 +81,21 @@ REFUSED = {
         "assistant_only_loss completion_only_loss": "The loss is always on the assistant's tokens.",
         "chat_template_path eos_token pad_token": "Use --chat_template.",
         "gradient_accumulation_steps auto_find_batch_size": "Use --global_batch_size.",
-        "packing shuffle_dataset train_sampling_strategy data_seed dataloader_drop_last": (
+        "packing padding_free pad_to_multiple_of": (
+            "Rows are already packed within each step, unless you give --per_device_train_batch_size."
+        ),
+        "shuffle_dataset train_sampling_strategy data_seed dataloader_drop_last": (
             "Rows are shuffled by --seed alone, so that every arm sees them in the same steps."
         ),
         "truncation_mode": "Rows are never cut; see --overlong_rows.",
         "dataset_kwargs dataset_text_field": "Rows are encoded by the toolkit.",
-        "load_in_4bit load_in_8bit model_init_kwargs": "Use --dtype and --attn_implementation.",
+        "load_in_8bit bnb_4bit_quant_storage": "Use --load_in_4bit alone.",
+        "model_init_kwargs": "Use --dtype, --load_in_4bit and --attn_implementation.",
         "push_to_hub hub_token": "Upload the finished folder with `hf upload`.",
         "enable_jit_checkpoint save_only_model save_on_each_node ignore_data_skip": (
             "Use --save_steps, and run the same command again to resume."
         ),
         "deepspeed fsdp parallelism_config": "Choose the engine with `accelerate launch --config_file`.",
-        "padding_free pad_to_multiple_of": "Rows are grouped by length, and padding is not attended to.",
         "average_tokens_across_devices": "Without it the loss would depend on the number of devices.",
         "eval_strategy eval_on_start load_best_model_at_end": "Evaluate with `toolkit compare`.",
     }.items()

@@ -5,8 +5,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,30 +25,22 @@ from toolkit.models.residuals import Steering
 from toolkit.progress import Progress
 from toolkit.templates.encoder import IGNORE
 from toolkit.training import adapter
-from toolkit.training.encoding import ArmRows
 from toolkit.training.launch import check_engine
-from toolkit.training.plan import FILLER, Plan
+from toolkit.training.packing import rows_kept_apart
+from toolkit.training.plan import Plan
 from toolkit.training.settings import SECONDS_BETWEEN_CHECKPOINTS
 
 
-@dataclass(frozen=True)
-class Collator:
-    """Turns row numbers into a batch of ids and labels, padded on the right."""
+def slots(plan: Plan) -> Iterator[dict[str, Any]]:
+    """The trainer's data set: each device's rows in each pass, with the number of passes in their step.
 
-    rows: ArmRows
-    multiple: int
-    """Lengths are rounded up to this, since kernels are compiled and kept for each shape."""
-
-    def __call__(self, examples: list[dict[str, int]]) -> dict[str, torch.Tensor]:
-        rows = [self.rows[example["row"]] for example in examples if example["row"] != FILLER]
-        width = math.ceil(max((len(row.ids) for row in rows), default=2) / self.multiple) * self.multiple
-        ids = torch.zeros(len(examples), width, dtype=torch.long)
-        labels, mask = torch.full_like(ids, IGNORE), torch.zeros_like(ids)
-        for number, row in enumerate(rows):
-            own = torch.tensor(row.ids, dtype=torch.long)
-            ids[number, : len(own)], mask[number, : len(own)] = own, 1
-            labels[number, : len(own)] = own.masked_fill(~torch.tensor(row.loss), IGNORE)
-        return {"input_ids": ids, "labels": labels, "attention_mask": mask}
+    transformers gives every step the same number of passes, so a step that needs fewer starts with unused
+    slots, which have 0 for that number. All devices skip them alike, as ZeRO needs.
+    """
+    for step in plan.passes:
+        for _ in range((plan.most_passes - len(step)) * plan.launch.world_size):
+            yield {"rows": [], "passes": 0}
+        yield from ({"rows": rows, "passes": len(step)} for each in step for rows in each)
 
 
 class Trainer(SFTTrainer):  # type: ignore[misc]
@@ -85,20 +76,28 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
                     raise bad_setting(error) from None
                 raise
 
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Any:
+        passes = inputs["passes"]
+        if not passes:
+            return torch.zeros((), device=self.args.device)
+        self.current_gradient_accumulation_steps = passes  # by which a router's loss is averaged
+        inputs = {name: value for name, value in inputs.items() if name != "passes"}
+        with rows_kept_apart(self.model.config) if self.plan.batching.is_packed else nullcontext():
+            return super().training_step(model, inputs, num_items_in_batch)
+
     def compute_loss(self, model: Any, inputs: dict[str, Any], **options: Any) -> Any:
         ids = inputs["input_ids"]
         if self.checkpoint_above is not None:
             for block in self._checkpointed_blocks:
                 block.gradient_checkpointing = ids.numel() > self.checkpoint_above
-        if not self.aux_loss_enabled:
+        if not (self.plan.batching.is_packed or self.aux_loss_enabled):
             # Padding follows its row, so causal attention never sees it. With no mask, the fast kernels run.
             del inputs["attention_mask"]
             inputs["position_ids"] = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
         return super().compute_loss(model, inputs, **options)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        rows = self.state.global_step * self.plan.recipe.run.global_batch_size
-        self._metrics["train"]["num_tokens"] = [self.plan.tokens_in(rows)]
+        self._metrics["train"]["num_tokens"] = [self.plan.tokens_in(self.state.global_step)]
         super().log(logs, start_time)
 
     def save_adapter(self, folder: Path) -> dict[str, str]:
@@ -178,11 +177,11 @@ class RunCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, trainer: Trainer, progress: Progress) -> None:
         self._trainer, self._plan, self._progress = trainer, trainer.plan, progress
-        self._saved, self._rows, self._is_due = time.monotonic(), 0, False
+        self._saved, self._slots, self._is_due = time.monotonic(), 0, False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._trainer.start()
-        self._report(state.global_step * self._plan.recipe.run.global_batch_size)
+        self._report(state.global_step)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Now, and not as the last step ended: its loss has since been logged, and found finite.
@@ -193,11 +192,14 @@ class RunCallback(TrainerCallback):  # type: ignore[misc]
         torch.manual_seed(int(fingerprint([args.seed, state.global_step, args.process_index]), 16))
 
     def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._report(self._rows + self._plan.rows_at_once)
+        self._slots += 1
+        unused = self._plan.most_passes - len(self._plan.passes[state.global_step])
+        if self._slots > unused:
+            self._report(state.global_step, self._slots - unused)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        recipe = self._plan.recipe
-        self._report(state.global_step * recipe.run.global_batch_size)
+        recipe, self._slots = self._plan.recipe, 0
+        self._report(state.global_step)
         if self._trainer.steering:
             self._trainer.steering.check_fired()
         if recipe.save_steps:
@@ -212,10 +214,10 @@ class RunCallback(TrainerCallback):  # type: ignore[misc]
             remedy = "Lower --learning_rate" + (" or --steering_strength." if self._plan.steering else ".")
             raise InputError(f"step {state.global_step}", "has a loss that is not finite", remedy)
 
-    def _report(self, rows: int) -> None:
+    def _report(self, steps: int, passes: int = 0) -> None:
         """Report progress in tokens after each pass: a step can take minutes, and starts with long rows."""
-        self._rows, plan = rows, self._plan
-        self._progress(f"Training {plan.recipe.output_dir.name}", plan.tokens_in(rows), plan.counts.tokens)
+        plan, task = self._plan, f"Training {self._plan.recipe.output_dir.name}"
+        self._progress(task, plan.tokens_in(steps, passes), plan.counts.tokens)
 
     def _is_time_to_save(self, device: torch.device) -> bool:
         """Whether a checkpoint is due by the first rank's clock, since all ranks must save together."""
@@ -230,7 +232,10 @@ class RunCallback(TrainerCallback):  # type: ignore[misc]
 def bad_setting(error: Exception) -> InputError:
     """The message for a setting that a library rejected, or that the GPU has no room for."""
     if isinstance(error, torch.OutOfMemoryError):
-        remedy = "Lower --per_device_train_batch_size or --max_length, or use ZeRO-3; see --dry_run."
+        remedy = (
+            "Lower --max_length or --per_device_train_batch_size, or use --load_in_4bit or ZeRO-3. "
+            "--dry_run shows the memory that each needs."
+        )
         return InputError("the recipe's settings", "need more memory than the GPU has free", remedy)
     return InputError(
         "the recipe's settings", first_line(error), "Change that setting, or install what it needs."
