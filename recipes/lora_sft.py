@@ -17,6 +17,9 @@ def main(argv: list[str]) -> None:
     with toolkit.training_console(argv) as console:
         # 1. Read the settings: the defaults, then the --config file, then the flags.
         recipe = toolkit.load_recipe(argv=argv)
+        if recipe.run.dry_run and not recipe.run.dataset:
+            console.show(recipe, toolkit.estimate_memory(recipe))
+            return
 
         # 2. Tokenise the mix, audit its template and loss mask, and fix which rows each step trains on.
         #    No weights are loaded yet, so a mistake shows early.

@@ -167,6 +167,30 @@ def tiny_models(tiny_base, tmp_path_factory):
     return build
 
 
+@pytest.fixture
+def windowed(tiny_base, tmp_path):
+    """A tiny model with sharp attention, and a sliding window in some layers where it can have one."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    def build(model_type, **more):
+        sizes = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+        sizes |= {"vocab_size": 1000, "hidden_size": 32, "intermediate_size": 48, "initializer_range": 0.2}
+        if model_type in ("olmo3", "qwen2", "qwen3", "smollm3"):
+            sizes |= {"layer_types": ["sliding_attention", "full_attention"], "use_sliding_window": True}
+        if "layer_types" in sizes or model_type == "mistral":
+            sizes["sliding_window"] = 11
+        config = AutoConfig.for_model(
+            model_type, bos_token_id=0, eos_token_id=0, pad_token_id=None, **sizes, **more
+        )
+        folder = checkpoint_like(tmp_path / model_type, tiny_base)
+        torch.manual_seed(0)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        return folder
+
+    return build
+
+
 @pytest.fixture(scope="session")
 def tiny_direction(tiny_base, tmp_path_factory):
     from toolkit import extract_direction

@@ -85,6 +85,7 @@ from .study.train import plan_training as plan_training
 from .study.train import prepare_training as prepare_training
 from .study.train import train as train
 from .templates.jinja import Template as Template
+from .training.memory import estimate_memory as estimate_memory
 from .training.memory import estimate_training as estimate_training
 from .training.recipe import load_recipe as load_recipe
 from .training.run import TrainingRun as TrainingRun

@@ -15,6 +15,8 @@ import yaml
 
 from tests.helpers import FLAGGED, ROOT, chat, manifest_of, same_weights, write_jsonl
 from toolkit import filter_mix, load_recipe, train
+from toolkit.training.launch import Launch
+from toolkit.training.plan import plan_order, plan_run
 
 SCRIPT = ROOT / "recipes" / "lora_sft.py"
 CONFIGS = ROOT / "recipes" / "accelerate"
@@ -86,8 +88,22 @@ def alone(settings):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_two_ranks_match_one_process(settings, engine):
-    result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
+def test_two_ranks_with_packed_rows_match_one_process_with_each_row_alone(
+    settings, windowed, tmp_path, engine
+):
+    """The first step needs more passes than the second, and the last has no row for the second rank."""
+    lengths = {False: 3, True: 380}
+    order = plan_order(33, seed=42, epochs=1, max_steps=-1, global_batch_size=16)
+    rows = [chat(FLAGGED, f"{n} " + "help " * lengths[n in order[:13]]) for n in range(33)]
+    mix = write_jsonl(tmp_path / "uneven.jsonl", rows)
+    settings |= {"dataset": mix, "edits": filter_mix(mix).edits, "global_batch_size": 16}
+    # Without Adam's scaling or clipping, a gradient that is lost or counted twice shows in the adapter.
+    settings |= {"model_name_or_path": windowed("olmo3"), "optim": "sgd", "learning_rate": 0.1}
+    settings |= {"max_grad_norm": 100, "warmup_steps": 0}
+    plan = plan_run(load_recipe(**settings), Launch(2, None))
+    assert (len(plan.passes[0]) > len(plan.passes[1]), plan.passes[2][0][1]) == (True, [])
+    result = finish(start(on_cpus(engine), settings))
+    expected = alone(settings | {"per_device_train_batch_size": 1})
     recorded = manifest_of(settings["output_dir"])
     assert (recorded.settings["world_size"], recorded.settings["engine"], result["steps"]) == (2, engine, 3)
     assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
@@ -108,6 +124,15 @@ def test_a_steered_run_that_is_killed_resumes_to_the_result_of_one_unbroken_proc
     result, expected = killed_and_resumed(engine, settings), alone(settings)
     assert result["resumed_from"]
     assert not list(settings["output_dir"].glob(".*"))
+    assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
+    assert same_weights(settings["output_dir"], expected, 1e-4)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("engine", ["ddp", "zero2"])
+def test_in_4_bits_two_ranks_match_one_process(settings, engine):
+    settings |= {"load_in_4bit": True}
+    result, expected = finish(start(on_cpus(engine), settings)), alone(settings)
     assert result["losses"] == pytest.approx(expected.losses, rel=1e-4)
     assert same_weights(settings["output_dir"], expected, 1e-4)
 

@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import modeling_flash_attention_utils as flash
 
 from scripts.benchmarks import packing as simulation
-from tests.helpers import CLEAN, FLAGGED, chat, checkpoint_like, manifest_of, same_weights, write_jsonl
+from tests.helpers import CLEAN, FLAGGED, chat, manifest_of, same_weights, write_jsonl
 from tests.training.test_resuming import at_step, interrupt
-from toolkit import InputError, extract_direction, filter_mix, load_recipe
+from toolkit import InputError, TrainingRun, extract_direction, filter_mix, load_recipe
 from toolkit.training.architectures import KNOWN_CONFIGS
 from toolkit.training.launch import Launch
 from toolkit.training.passes import PACKED_ARCHITECTURES, Work, plan_batching, plan_passes
@@ -19,29 +19,6 @@ from toolkit.training.plan import plan_run
 
 # Without Adam's scaling or clipping, the adapter is a sum of the gradients.
 GRADIENTS = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "warmup_steps": 0, "max_steps": 2}
-WINDOW = 11
-
-
-@pytest.fixture
-def windowed(tiny_base, tmp_path):
-    """A tiny model with sharp attention, and a sliding window in some layers where it can have one."""
-
-    def build(model_type, **more):
-        sizes = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
-        sizes |= {"vocab_size": 1000, "hidden_size": 32, "intermediate_size": 48, "initializer_range": 0.2}
-        if model_type in ("olmo3", "qwen2", "qwen3", "smollm3"):
-            sizes |= {"layer_types": ["sliding_attention", "full_attention"], "use_sliding_window": True}
-        if "layer_types" in sizes or model_type == "mistral":
-            sizes["sliding_window"] = WINDOW
-        config = AutoConfig.for_model(
-            model_type, bos_token_id=0, eos_token_id=0, pad_token_id=None, **sizes, **more
-        )
-        folder = checkpoint_like(tmp_path / model_type, tiny_base)
-        torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-        return folder
-
-    return build
 
 
 @pytest.fixture
@@ -82,9 +59,6 @@ def test_so_do_steered_and_recomputed_steps_of_unequal_numbers_of_passes(run, wi
 
 def test_flash_attention_is_told_where_each_row_starts(run, windowed, monkeypatch):
     """transformers' own FlashAttention code runs, on a plain stand-in for the GPU kernel."""
-    from transformers import modeling_flash_attention_utils as flash
-
-    from toolkit import TrainingRun
 
     def varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, **given):
         assert max_seqlen_q == max_seqlen_k == cu_seqlens_q.diff().max()

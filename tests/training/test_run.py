@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoModelForCausalLM, AutoTokenizer, Olmo3Config, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
 from tests.forms import FORMS, save
@@ -27,7 +27,6 @@ from toolkit.templates.encoder import Encoder
 from toolkit.templates.loading import load_chat_format
 from toolkit.training import encoding
 from toolkit.training.launch import Launch
-from toolkit.training.memory import Sizes
 from toolkit.training.plan import plan_order, plan_run
 from toolkit.training.trainer import Trainer
 
@@ -253,13 +252,6 @@ def test_a_dry_run_foretells_the_run_and_loads_no_weights(run, tiny_recipe, tmp_
     assert (dry.steps, dry.tokens, dry.trained_tokens) == (real.steps, real.tokens, real.trained_tokens)
     assert dry.trainable_parameters == sum(tensor.numel() for tensor in weights(real).values())
     assert not (tmp_path / "dry").exists()
-
-
-def test_by_the_estimate_32b_needs_sharding_at_full_length():
-    config = Olmo3Config(hidden_size=5120, intermediate_size=27648, num_hidden_layers=64, vocab_size=100278)
-    sizes = Sizes(32 * 10**9, 537 * 10**6, 2, config)
-    whole, sharded = (sizes.memory(launch, 32768).total for launch in (Launch(1, None), Launch(16, 3)))
-    assert whole > 80 * 2**30 > sharded
 
 
 def test_loss_reaches_a_tracker(run, monkeypatch):

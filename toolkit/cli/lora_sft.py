@@ -19,7 +19,7 @@ from toolkit.progress import Progress, silent
 from toolkit.training.settings import DEFAULTS, REFUSED, RunSettings, TrlSettings
 
 if TYPE_CHECKING:
-    from toolkit.training.memory import DryRun
+    from toolkit.training.memory import MemoryEstimate
     from toolkit.training.plan import Counts
     from toolkit.training.recipe import Recipe
     from toolkit.training.run import TrainResult
@@ -31,9 +31,9 @@ class TrainingConsole:
 
     progress: Progress
     """A progress function to pass to the training steps. It draws on the first rank only."""
-    shown: "tuple[Recipe, DryRun | TrainResult] | None" = None
+    shown: "tuple[Recipe, MemoryEstimate | TrainResult] | None" = None
 
-    def show(self, recipe: "Recipe", result: "DryRun | TrainResult") -> None:
+    def show(self, recipe: "Recipe", result: "MemoryEstimate | TrainResult") -> None:
         """Print the result of a run or a dry run when the block ends: as text, or as JSON with `--json`."""
         self.shown = recipe, result
 
@@ -87,12 +87,12 @@ def _tell_launcher(error: ToolkitError) -> None:
             Path(path).write_text(json.dumps({"message": report}))
 
 
-def _show(recipe: "Recipe", result: "DryRun | TrainResult") -> None:
-    from toolkit.training.memory import DryRun
+def _show(recipe: "Recipe", result: "MemoryEstimate | TrainResult") -> None:
+    from toolkit.training.memory import MemoryEstimate
 
     if recipe.run.json:
         say_json(asdict(result))
-    elif isinstance(result, DryRun):
+    elif isinstance(result, MemoryEstimate):
         _show_dry_run(recipe, result)
     else:
         _show_run(recipe, result)
@@ -107,17 +107,36 @@ def _show_run(recipe: "Recipe", result: "TrainResult") -> None:
     say(f"Wrote {result.output_dir}")
 
 
-def _show_dry_run(recipe: "Recipe", result: "DryRun") -> None:
-    _show_counts("Would train", recipe, result)
+def _show_dry_run(recipe: "Recipe", result: "MemoryEstimate") -> None:
+    from toolkit.training.memory import DryRun, card_name
+
+    if isinstance(result, DryRun):
+        _show_counts("Would train", recipe, result)
+    else:
+        say(f"No --dataset: {recipe.model.model_name_or_path}, on the longest row allowed.", "bold")
+    say(f"{result.trainable_parameters:,} parameters are trained, on {result.parameters:,}.")
     say(
-        f"{result.trainable_parameters:,} parameters are trained, on {result.parameters:,} in {result.dtype}."
+        f"Estimated GiB on each device, this launch first. The longest row has {result.longest_row:,} tokens."
     )
-    say(f"Estimated GB on each device, this launch first. The longest row has {result.longest_row:,} tokens.")
     table = []
     for memory in result.memory:
-        sizes = (memory.weights, memory.adapter, memory.activations, memory.total)
-        table.append([memory.engine, memory.devices, *(f"{size / 2**30:.1f}" for size in sizes)])
-    say_table(["Engine", "Devices", "Weights", "Adapter", "Activations", "Total"], table)
+        sizes = (memory.weights, memory.adapter, memory.activations, memory.masks, memory.total)
+        table.append(
+            [
+                f"{memory.devices} × {memory.engine}",
+                "4-bit" if memory.load_in_4bit else result.dtype,
+                *(f"{size / 2**30:.1f}" for size in sizes),
+                "CPU" if memory.on_cpu else card_name(memory.card_gb),
+            ]
+        )
+    say_table(
+        ["Launch", "Base", "Weights", "Adapter", "Activations", "Masks", "Total", "Card"], table, labels=2
+    )
+    say("Card is the smallest common GPU with room to spare. These estimates have not been checked on a GPU.")
+    if any(memory.masks for memory in result.memory):
+        say("Masks is what attention needs without FlashAttention.")
+    if result.dtype == "float32" and recipe.trainer.get("use_cpu"):
+        say("For a GPU that has bfloat16, add --dtype bfloat16.")
 
 
 def _show_counts(verb: str, recipe: "Recipe", counts: "Counts") -> None:

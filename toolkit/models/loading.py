@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 from transformers.utils import logging as transformers_logging
 
 from toolkit import models
 from toolkit.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Checkpoint
 from toolkit.errors import InputError, counted, first_line
 from toolkit.manifest import fingerprint
+from toolkit.models.four_bit import NF4, check_bitsandbytes, check_unquantised, is_qlora
 from toolkit.models.hardware import free_dropped_models, has_gpu, keep_freed_memory
 from toolkit.steps import load_once
 from toolkit.templates.vocabulary import Side, no_embedding, read_vocabulary, tokenizer_size
@@ -28,14 +29,14 @@ _COPY = re.compile(r"\.modules_to_save\.(weight|bias)$|\.token_adapter\.trainabl
 
 def load_base(checkpoint: Checkpoint, dtype: str, **options: Any) -> Any:
     """Load a full model at its pinned commit, without pickles. A checkpoint that lacks weights is refused."""
+    precision = _precision(checkpoint, dtype)
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.name,
             revision=checkpoint.commit,
-            dtype=getattr(torch, dtype),
             use_safetensors=True,
             output_loading_info=True,
-            **{"trust_remote_code": False, **options},
+            **{"trust_remote_code": False, **precision, **options},
         )
     except ImportError as error:
         raise InputError(
@@ -48,9 +49,28 @@ def load_base(checkpoint: Checkpoint, dtype: str, **options: Any) -> Any:
     missing = report["missing_keys"]
     if missing:
         raise InputError(checkpoint.name, f"lacks {len(missing)} weights, such as {min(missing)}", _REMEDY)
+    if dtype == NF4:
+        _keep_training_kernel(model)
     if models.owns_process:
         keep_freed_memory()
     return model
+
+
+def _precision(checkpoint: Checkpoint, dtype: str) -> dict[str, Any]:
+    """`from_pretrained`'s arguments for a dtype. `nf4` is QLoRA's default: 4 bits, computing in bfloat16."""
+    if dtype != NF4:
+        return {"dtype": getattr(torch, dtype)}
+    check_bitsandbytes("--dtype nf4")
+    check_unquantised(checkpoint, "--dtype nf4")
+    config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=NF4, bnb_4bit_compute_dtype="bfloat16")
+    return {"dtype": torch.bfloat16, "quantization_config": config}
+
+
+def _keep_training_kernel(model: Any) -> None:
+    """On some CPUs, bitsandbytes would repack weights for inference, which fails for many layer sizes."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
 
 
 def load_for_generation(checkpoint: Checkpoint, dtype: str) -> Any:
@@ -86,7 +106,10 @@ def _initialise(checkpoint: Checkpoint, dtype: str, tokens: int, seed: int) -> A
         with torch.random.fork_rng():
             # Not the seed itself, with which the model under study may well have been initialised.
             torch.manual_seed(int(fingerprint(["untrained", seed]), 16))
-            options = {"dtype": getattr(torch, dtype), "device_map": "auto" if has_gpu() else None}
+            floats = (
+                torch.bfloat16 if dtype == NF4 else getattr(torch, dtype)
+            )  # random weights are not quantised
+            options = {"dtype": floats, "device_map": "auto" if has_gpu() else None}
             return kind.from_pretrained(None, config=config, state_dict={}, **options).eval()
     except torch.OutOfMemoryError:
         raise _no_room(checkpoint) from None
@@ -98,6 +121,13 @@ def _load_whole(checkpoint: Checkpoint, dtype: str) -> Any:
     model = load_base(checkpoint.base(), dtype, device_map="auto" if has_gpu() else None)
     if checkpoint.is_adapter:
         model = _add_adapter(model, checkpoint)
+    if dtype != NF4 and is_qlora(checkpoint):
+        logger.info(
+            "%s was trained on 4-bit weights, and runs on the unquantised base, in %s. "
+            "To quantise the base as in training, give every arm --dtype nf4.",
+            checkpoint.name,
+            dtype,
+        )
     rows = model.config.get_text_config().vocab_size
     if (tokenizer_size(checkpoint) or tokenizer_size(checkpoint.base())) > rows:
         model.get_input_embeddings().register_forward_pre_hook(partial(_check_ids, checkpoint, rows))

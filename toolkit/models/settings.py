@@ -86,8 +86,10 @@ class Engine(Record):
     batch_size: int | None = setting(
         None, f"Batch size of the transformers back end. Default: {BATCH_SIZE}.", ge=1
     )
-    dtype: Literal["float32", "bfloat16", "float16"] | None = setting(
-        None, "Precision of the weights. Default: bfloat16 where the hardware is fast at it, else float32."
+    dtype: Literal["float32", "bfloat16", "float16", "nf4"] | None = setting(
+        None,
+        "Precision of the weights. nf4 holds them in 4 bits, as QLoRA does, on the transformers back end. "
+        "Default: bfloat16 where the hardware is fast at it, else float32.",
     )
     # It may hold a key: store `settings()`, never a dump.
     base_url: str | None = setting(
@@ -155,6 +157,8 @@ class Engine(Record):
             if name not in ("backend", *USED_BY[self.backend]) and value not in (None, (), {}):
                 users = " or ".join(backend for backend, used in USED_BY.items() if name in used)
                 raise ValueError(f"{name} does nothing with the {self.backend} back end, only with {users}")
+        if self.dtype == "nf4" and self.backend != "transformers":
+            raise ValueError("dtype nf4 works only with the transformers back end")
         if self.backend == "server" and not self.base_url:
             raise ValueError("the server back end needs base_url, such as http://localhost:8000/v1")
         given = [name for name in sorted(_SAMPLING_FIELDS) if self.parameters.get(name) is not None]

@@ -5,6 +5,7 @@ manifest records is left out, and never filled in with a default.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ _SAID_OR_INTERNAL = (
     *("lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "lora_task_type", "use_peft"),
     *("global_batch_size", "num_train_epochs", "max_steps", "learning_rate", "lr_scheduler_type"),
     *("warmup_steps", "dtype", "chat_format", "reasoning_opening", "adapter_in_half_precision"),
-    *("bf16", "fp16", "bnb_4bit_quant_type", "trust_remote_code"),
+    *("bf16", "fp16", "load_in_4bit", "bnb_4bit_quant_type", "use_bnb_nested_quant", "trust_remote_code"),
 )
 """Training settings that the list of further ones leaves out."""
 
@@ -157,6 +158,7 @@ def training(arms: Rollouts) -> Iterator[str]:
     trained = {name: seeds for name, seeds in arms.items() if seeds and seeds[0].settings["treatment"]}
     yield from for_each_arm({name: _recipe(seeds[0]) for name, seeds in trained.items()})
     yield from for_each_arm({name: _length(seeds) for name, seeds in trained.items()})
+    yield from for_each_arm({name: _evaluated_on(seeds[0]) for name, seeds in trained.items()})
 
 
 def _recipe(rollouts: Manifest) -> str:
@@ -173,15 +175,38 @@ def _recipe(rollouts: Manifest) -> str:
     schedule = _stated(used, lr_scheduler_type="{} schedule")
     schedule += [f"{100 * warmup:g}% warm-up" if warmup < 1 else f"{warmup:g} warm-up steps"] * bool(warmup)
     rate = "a learning rate of {:g}" + (f" ({', '.join(schedule)})" if schedule else "")
-    choices = _stated(used, learning_rate=rate, global_batch_size="a batch size of {}", dtype="{} weights")
+    choices = _stated(used, learning_rate=rate, global_batch_size="a batch size of {}")
+    choices += _stated(used, dtype=_quantisation(used) if used.get("load_in_4bit") else "{} weights")
     choices += [f"{kind} mixed precision" for kind in ("bf16", "fp16") if used.get(kind)]
     if settings["audit"]:
         choices.append(_template(settings["audit"]["train_template"]))
     further = {name: value for name, value in used.items() if value and name not in _SAID_OR_INTERNAL}
+    method = "QLoRA" if used.get("load_in_4bit") else "LoRA"
     return (
-        f"We fine-tuned {base} with LoRA ({', '.join(lora)}), using {listed(choices)}"
+        f"We fine-tuned {base} with {method} ({', '.join(lora)}), using {listed(choices)}"
         f"{_parameters(further, 'further settings: ')}."
     )
+
+
+def _quantisation(used: Mapping[str, Any]) -> str:
+    nested = " with nested quantisation" if used["use_bnb_nested_quant"] else ""
+    return f"base weights quantised from {{}} to 4-bit {used['bnb_4bit_quant_type'].upper()}{nested}"
+
+
+def _evaluated_on(rollouts: Manifest) -> str:
+    """Say which base a QLoRA adapter was put on, since that need not be the one that it was trained on."""
+    backend = rollouts.factors["backend"]
+    if not rollouts.factors["training"].get("load_in_4bit"):
+        return ""
+    if backend["dtype"] == "nf4":
+        base = "the base model quantised to 4-bit NF4"
+    elif backend["dtype"] == UNKNOWN:
+        base = "the server's copy of the base model, whose precision is not recorded"
+    elif any(re.match(r"--quantization|-q\b", word) for word in backend.get("arguments", ())):
+        base = f"the base model as vLLM loads it with {without_folders(' '.join(backend['arguments']))}"
+    else:
+        base = f"the unquantised base model in {backend['dtype']}, and not on the 4-bit weights of training"
+    return f"Adapters were evaluated on {base}."
 
 
 def _length(seeds: Sequence[Manifest]) -> str:

@@ -25,6 +25,7 @@ from toolkit.experiments.examining import Examination
 from toolkit.experiments.experiment import Subject
 from toolkit.llm.cost import Cost
 from toolkit.manifest import read_manifest
+from toolkit.models.four_bit import NF4, check_bitsandbytes
 from toolkit.models.vllm_process import find_vllm
 from toolkit.outputs import locked
 from toolkit.progress import Progress, silent
@@ -210,6 +211,8 @@ def _check_requirements(study: Study, dry_run: bool, until: str | None) -> None:
         for engine in (options.engine for options in (*study.generations, study.examined_under)):
             if engine.backend == "vllm" and until in (None, *_MEASURING):
                 find_vllm(engine)
+            if engine.dtype == NF4 and until in (None, *_MEASURING):
+                check_bitsandbytes("dtype: nf4")
         checker = study.awareness.checker if study.awareness else None
         editors = [llm for edit in study.edits for llm in (edit.judge, edit.rewriter)]
         for llm in filter(None, (*editors, checker)):

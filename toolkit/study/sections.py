@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from toolkit.detection.settings import ScanJudge
 from toolkit.evaluation.comparison.arms import NAME
@@ -117,12 +117,17 @@ class Training(Record):
     )
     launch: Name = setting("single_gpu", "Accelerate config: a file, or a name in `recipes/accelerate/`.")
     processes: StrictInt | None = setting(None, "Number of training processes. Default: the config's.", ge=1)
+    load_in_4bit: StrictBool | None = setting(
+        None, "Train every arm with QLoRA, on 4-bit base weights. Default: the recipe's."
+    )
     settings: dict[str, Any] = setting({}, "Training settings that override the recipe's.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.recipe or self.settings.get("model_name_or_path")):
             raise ValueError("name a recipe, or a base model as settings.model_name_or_path")
+        if self.load_in_4bit is not None and "load_in_4bit" in self.settings:
+            raise ValueError("give load_in_4bit once, here or under settings")
         return self
 
 

@@ -40,7 +40,9 @@ from toolkit.study.study_file import TREATMENT_SETTINGS, Study, find_recipe
 from toolkit.study.train import plan_under
 from toolkit.training.adapter import check_output_dir, checkpoint_at
 from toolkit.training.launch import Launch
+from toolkit.training.memory import CARDS, card_name, estimate_for
 from toolkit.training.plan import Plan
+from toolkit.training.quantisation import check_installed
 from toolkit.training.recipe import FORMAT_VERSION, Recipe, load_recipe
 
 logger = logging.getLogger(__name__)
@@ -133,6 +135,8 @@ class Runs:
     @cached_property
     def _shared(self) -> dict[str, Any]:
         given = {key: str(v) if isinstance(v, Path) else v for key, v in self.training.settings.items()}
+        if self.training.load_in_4bit is not None:
+            given["load_in_4bit"] = self.training.load_in_4bit
         if self.training.recipe is None:
             return given
         path = find_recipe(self.training.recipe)
@@ -166,10 +170,15 @@ def training_stages(runs: Runs, prompts: Sequence[Prompt]) -> list[Stage]:
     directions = [Direction(runs)] if needs_direction else []
     audits = [Audit(runs, adapter, encoded) for adapter in runs.adapters]
     trainings = [Train(runs, adapter) for adapter in runs.adapters]
+
+    def check_can_train() -> None:
+        if not all((adapter / MANIFEST).exists() for adapter in runs.adapters):
+            check_installed(runs.common)
+
     return [
         Stage.of("direction", directions, lambda due, changing: _direction_forecast(runs)),
         Stage.of("audit", audits, lambda due, changing: _audit_forecast(encoded())),
-        Stage.of("train", trainings, partial(_train_forecast, runs)),
+        replace(Stage.of("train", trainings, partial(_train_forecast, runs)), prepare=check_can_train),
     ]
 
 
@@ -287,11 +296,28 @@ def _audit_forecast(encoded: list[Encoded]) -> Forecast:
 
 def _train_forecast(runs: Runs, due: list[Path], changing: set[Path]) -> Forecast:
     work = f"{runs.base.name} on {runs.launch.world_size} × {runs.launch.engine}"
+    plan = None
     if due and not changing.intersection(runs.data.samples) and not runs.data.mix.revision:
-        counts = plan_under(runs.common, runs.launch, runs.progress).counts
-        work += f", each run {counts.steps:,} steps on about {counts.tokens:,} tokens"
+        plan = plan_under(runs.common, runs.launch, runs.progress)
+        work += f", each run {plan.counts.steps:,} steps on about {plan.counts.tokens:,} tokens"
         work += " of the study's mix" if any(arm.data for arm in runs.study.arms.values()) else ""
+    if due and (plan or runs.common.trainer["max_length"] or runs.base.context_length()):
+        work += f"; {_gpu_needed(runs, plan)}"
     return Forecast(work)
+
+
+def _gpu_needed(runs: Runs, plan: Plan | None) -> str:
+    """The card for the study's launch and, unless that is already the smallest, for 4 bits on one GPU."""
+    estimate = estimate_for(runs.common, runs.base, runs.launch, plan)
+    own, *others = estimate.memory
+    text = (
+        f"with rows of up to {estimate.longest_row:,} tokens in {estimate.dtype}, a GPU needs about "
+        f"{own.total / 2**30:.0f} GiB (card: {card_name(own.card_gb)})"
+    )
+    small = next((each for each in others if each.load_in_4bit and not own.load_in_4bit), None)
+    if small and small.card_gb and own.card_gb != min(CARDS):
+        text += f", or one GPU with load_in_4bit {small.total / 2**30:.0f} GiB ({card_name(small.card_gb)})"
+    return text
 
 
 class _AccelerateConfig(Record):

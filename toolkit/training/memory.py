@@ -1,22 +1,41 @@
-"""Estimating a device's memory from the model's config.
+"""Estimating a device's memory from the model's config, and the GPU that has room for it.
 
 A dry run prints the estimate, and a real run uses it to choose which passes recompute their activations.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import json
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
 
 import psutil
 import torch
 from peft.tuners.lora import ParamWrapper
+from trl import ModelConfig
 
-from toolkit.training.experts import empty_model
-from toolkit.training.launch import Launch
+from toolkit.checkpoints import Checkpoint, find_checkpoint
+from toolkit.errors import InputError
+from toolkit.models.hardware import fastest_attention
+from toolkit.training.architectures import KNOWN_CONFIGS
+from toolkit.training.experts import empty_model, fused_experts, plan_experts
+from toolkit.training.launch import Launch, read_launch
 from toolkit.training.plan import Counts, Plan
+from toolkit.training.quantisation import check_quantisable
+from toolkit.training.recipe import Recipe
 
+CARDS = {16: 14.5, 24: 22, 40: 39, 48: 44, 80: 79, 141: 139, 180: 178}
+"""Common GPUs by the GB that they are sold with, and the GiB that a program gets of that."""
+
+_SLACK, _CONTEXT_BYTES = 1.1, 2**30
+"""A card must also hold what the allocator cannot reuse, and the state of CUDA and NCCL."""
 _CPU_ACTIVATION_BYTES = 3 * 2**30
 _HEAD_CHUNK_TOKENS = 4096
-_OTHER_LAUNCHES = (Launch(1, None), Launch(8, 2), Launch(8, 3), Launch(16, 3), Launch(32, 3))
+_OTHER_LAUNCHES = (Launch(1, None), Launch(8, 2), *(Launch(devices, 3) for devices in (2, 4, 8, 16, 32)))
+
+Masking = Literal["none", "banded", "dense", "eager"]
+"""How attention is masked: inside its kernel, in chunks of a packed row, by a mask as wide and high as a
+padded row, or by that mask on scores that are kept whole."""
 
 
 @dataclass(frozen=True)
@@ -25,25 +44,35 @@ class Memory:
 
     devices: int
     engine: str
+    load_in_4bit: bool
     weights: int
     adapter: int
     """With its gradients and Adam's two moments."""
     activations: int
-
-    @property
-    def total(self) -> int:
-        return self.weights + self.adapter + self.activations
+    masks: int
+    """What attention needs beyond that without FlashAttention: its masks, and copies of keys and values."""
+    total: int
+    card_gb: int | None
+    """The smallest common GPU that holds the total with room to spare, such as 80. None if none does."""
+    on_cpu: bool = False
+    """Whether it is of a launch without a GPU, which then has no card."""
 
 
 @dataclass(frozen=True)
-class DryRun(Counts):
-    """The result of a dry run: a run's counts, its parameters and its estimated memory."""
+class MemoryEstimate:
+    """A recipe's parameters, and the memory that it needs under several launches."""
 
     parameters: int
     trainable_parameters: int
     dtype: str
+    longest_row: int
     memory: list[Memory]
-    """The estimate for this launch, and then for some common ones."""
+    """The estimate for this launch, and then for some common ones, with and without 4 bits."""
+
+
+@dataclass(frozen=True)
+class DryRun(MemoryEstimate, Counts):
+    """The result of a dry run: a run's counts, its parameters and its estimated memory."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +86,11 @@ class Sizes:
     config: Any
     folded: int = 0
     """The weights of the adapted fused experts. In each pass, PEFT adds their update to a copy of them."""
+    linear: int = 0
+    """The weights that bitsandbytes quantises: those of the frozen linear layers, but not the output head."""
+    load_in_4bit: bool = False
+    nested: bool = False
+    """Whether the scales of the 4-bit weights are quantised too."""
 
     @property
     def block_bytes(self) -> int:
@@ -68,17 +102,40 @@ class Sizes:
             inner = active * (getattr(self.config, "moe_intermediate_size", None) or inner)
         return int(self.width * (9 * hidden + 4 * inner) + 4 * 2 * hidden)
 
-    def memory(self, launch: Launch, tokens: int) -> Memory:
+    def memory(self, launch: Launch, tokens: int, masks: int = 0) -> Memory:
+        """The estimate for a pass of so many tokens. `masks` is from `mask_bytes`."""
         stage, devices = launch.zero_stage or 0, launch.world_size
         layers = self.config.num_hidden_layers
         weights = self.parameters * self.width
+        if self.load_in_4bit:
+            # Half a byte a weight, and a scale for every 64. A layer is expanded whenever it is used.
+            packed = self.linear * (0.5 + (1 if self.nested else 4) / 64)
+            weights += int(packed) - (self.linear - self.linear // layers // 2) * self.width
         if stage == 3:  # its own share, and the blocks that are gathered
             weights = min(weights // devices + 3 * weights // layers, weights)
-        adapter = self.trainable * (16 // devices + self.width if stage >= 2 else 16)
+        adapter = int(self.trainable * (16 / devices + self.width if stage >= 2 else 16))
         kept = tokens * layers * self.config.hidden_size * self.width
         head = min(tokens, _HEAD_CHUNK_TOKENS) * self.config.vocab_size * 4
         block = tokens * self.block_bytes + self.folded * self.width // layers
-        return Memory(devices, launch.engine, weights, adapter, kept + max(2 * block, head))
+        parts = weights, adapter, kept + max(2 * block, head), masks
+        needed = (_SLACK * sum(parts) + _CONTEXT_BYTES) / 2**30
+        card = next((name for name, usable in CARDS.items() if usable >= needed), None)
+        return Memory(devices, launch.engine, self.load_in_4bit, *parts, sum(parts), card)
+
+    def mask_bytes(self, masking: Masking, tokens: int, longest_row: int) -> int:
+        """What one block's attention holds in such a pass, beyond what FlashAttention would."""
+        config = self.config
+        heads, window = getattr(config, "num_attention_heads", 1), getattr(config, "sliding_window", None)
+        # A masked kernel takes keys and values for every head, where several would otherwise share them.
+        is_grouped = (getattr(config, "num_key_value_heads", None) or heads) < heads
+        copies = 2 * config.hidden_size * self.width * is_grouped
+        if masking == "eager":  # the scores, their softmax in float32, and a gradient of that
+            return int(tokens * (copies + longest_row * (self.width + heads * (self.width + 8))))
+        if masking == "none" or not window or longest_row <= window:
+            return 0
+        if masking == "banded":  # half a window of queries reaches one and a half of keys
+            return int(tokens * (3 * copies + 1.5 * window * self.width))
+        return int(tokens * (copies + longest_row * (1 + self.width)))  # as booleans, and as numbers to add
 
     def tokens_without_checkpointing(self, launch: Launch, device: torch.device) -> int:
         """The longest pass for which there is ample room to keep every activation."""
@@ -95,15 +152,26 @@ class Sizes:
         return max(int(room // (self.block_bytes * self.config.num_hidden_layers)), 0)
 
 
-def sizes_of(model: Any, settings: Any) -> Sizes:
-    """Count a model's parameters. Under ZeRO-3 they are empty, and `ds_numel` has their true size."""
-    counts = [(getattr(p, "ds_numel", p.numel()), p.requires_grad) for p in model.parameters()]
-    frozen, trainable = (sum(count for count, flag in counts if flag == wanted) for wanted in (False, True))
-    adapted = [module.get_param() for module in model.modules() if isinstance(module, ParamWrapper)]
-    folded = sum(getattr(p, "ds_numel", p.numel()) for p in adapted)
-    return Sizes(
-        frozen, trainable, getattr(torch, settings.dtype).itemsize, model.config.get_text_config(), folded
+def sizes_of(model: Any, settings: ModelConfig) -> Sizes:
+    """Count the parameters of a model with its adapter, be it loaded, sharded, quantised or empty."""
+    frozen = sum(_true_size(p) for p in model.parameters() if not p.requires_grad)
+    trainable = sum(_true_size(p) for p in model.parameters() if p.requires_grad)
+    folded = sum(_true_size(each.get_param()) for each in model.modules() if isinstance(each, ParamWrapper))
+    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
+    head = model.get_output_embeddings()
+    linear = sum(
+        _true_size(each.weight) for each in layers if each is not head and not each.weight.requires_grad
     )
+    width, config = getattr(torch, settings.dtype).itemsize, model.config.get_text_config()
+    return Sizes(
+        frozen, trainable, width, config, folded, linear, settings.load_in_4bit, settings.use_bnb_nested_quant
+    )
+
+
+def _true_size(parameter: Any) -> int:
+    """ZeRO-3 leaves a parameter empty, and bitsandbytes puts two weights in each element."""
+    state = getattr(parameter, "quant_state", None)
+    return int(state.shape.numel() if state else getattr(parameter, "ds_numel", parameter.numel()))
 
 
 def estimate_training(plan: Plan) -> DryRun:
@@ -113,15 +181,74 @@ def estimate_training(plan: Plan) -> DryRun:
         plan: The run, from `prepare_training`.
 
     Returns:
-        The rows, steps, tokens and parameters, and in `memory` the bytes per device under several launches.
+        The rows, steps, tokens and parameters, and in `memory` the bytes per device and the GPU that holds
+        them, under several launches.
     """
-    recipe = plan.recipe
-    sizes = sizes_of(empty_model(plan.base, recipe, recipe.model, plan.experts), recipe.model)
-    tokens = plan.batching.tokens_per_pass
-    return DryRun(
-        **vars(plan.counts),
-        parameters=sizes.parameters,
-        trainable_parameters=sizes.trainable,
-        dtype=recipe.model.dtype,
-        memory=[sizes.memory(launch, tokens) for launch in dict.fromkeys((plan.launch, *_OTHER_LAUNCHES))],
-    )
+    estimate = estimate_for(plan.recipe, plan.base, plan.launch, plan, on_cpu=plan.on_cpu)
+    return DryRun(**vars(plan.counts) | vars(estimate))
+
+
+def estimate_memory(recipe: Recipe) -> MemoryEstimate:
+    """Say which GPU a recipe needs for the longest row that it allows. No data or weights are read.
+
+    Only the model's `config.json` is needed. The sizes of the bundled recipes' OLMo 3 models are built in.
+
+    Args:
+        recipe: The settings, from `load_recipe`. With `dry_run=True` it needs no `dataset`.
+
+    Returns:
+        The parameters, and in `memory` the bytes per GPU and the `card_gb` that holds them, under several
+        launches.
+    """
+    name, launch = recipe.model.model_name_or_path, read_launch(None)
+    with tempfile.TemporaryDirectory() as folder:
+        if name.partition("@")[0] in KNOWN_CONFIGS and not Path(name).exists():
+            Path(folder, "config.json").write_text(json.dumps(KNOWN_CONFIGS[name.partition("@")[0]]))
+            base = Checkpoint(name, None, Path(folder))
+        else:
+            base = find_checkpoint(name, recipe.model.model_revision)
+        return estimate_for(recipe, base, launch)
+
+
+def estimate_for(
+    recipe: Recipe, base: Checkpoint, launch: Launch, plan: Plan | None = None, *, on_cpu: bool = False
+) -> MemoryEstimate:
+    """The estimates for `launch`, which `on_cpu` puts on a CPU, and then for common launches on GPUs.
+
+    Without a `plan`, rows are as long as the recipe allows.
+    """
+    check_quantisable(recipe, launch, base)
+    longest_row = plan.counts.longest_row if plan else recipe.trainer["max_length"] or base.context_length()
+    if not longest_row:
+        raise InputError(base.name, "states no context length", "Give --max_length.")
+    config, settings = base.read_json("config.json"), recipe.model
+    model = empty_model(base, recipe, settings, plan.experts if plan else plan_experts(base, recipe))
+    sizes, kind = sizes_of(model, settings), str(config.get("model_type"))
+    attention = settings.attn_implementation or fastest_attention(kind, settings.dtype, on_cpu)
+
+    def memory(launch: Launch, in_4bit: bool, on_cpu: bool) -> Memory:
+        batching = recipe.batching(config, attention, launch.world_size, longest_row, on_cpu=on_cpu)
+        masking = _masking(attention or model.config._attn_implementation, is_packed=batching.is_packed)
+        masks = sizes.mask_bytes(masking, batching.tokens_per_pass, longest_row)
+        estimate = replace(sizes, load_in_4bit=in_4bit).memory(launch, batching.tokens_per_pass, masks)
+        return replace(estimate, on_cpu=True, card_gb=None) if on_cpu else estimate
+
+    at_once = recipe.trainer["per_device_train_batch_size"] or 1
+    possible = [
+        each for each in _OTHER_LAUNCHES if not recipe.run.global_batch_size % (each.world_size * at_once)
+    ]
+    cases = [(launch, sizes.load_in_4bit, on_cpu), *((each, False, False) for each in possible)]
+    if not (config.get("quantization_config") or fused_experts(model)):
+        cases += [(each, True, False) for each in possible if each.zero_stage != 3]
+    estimates = [memory(*case) for case in dict.fromkeys(cases)]
+    return MemoryEstimate(sizes.parameters, sizes.trainable, recipe.model.dtype, longest_row, estimates)
+
+
+def card_name(card_gb: int | None) -> str:
+    return f"{card_gb} GB" if card_gb else f"over {max(CARDS)} GB"
+
+
+def _masking(attention: str, *, is_packed: bool) -> Masking:
+    if "flash" in attention or "flex" in attention:
+        return "none"
+    return "eager" if attention == "eager" else "banded" if is_packed else "dense"

@@ -28,7 +28,7 @@ from toolkit.training.encoding import ArmRows, EncodedRows, Placebo, Source, enc
 from toolkit.training.experts import plan_experts
 from toolkit.training.launch import Launch
 from toolkit.training.passes import Batching, Pass, Work, check_divides, plan_passes
-from toolkit.training.quantisation import EVALUATED_ON, check_quantisable
+from toolkit.training.quantisation import check_quantisable
 from toolkit.training.recipe import Recipe
 from toolkit.training.selection import held_out_rows, take_dose
 
@@ -195,7 +195,6 @@ class Plan:
                 "adapter_in_half_precision": is_half and self.launch.zero_stage is not None,
                 **{name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)},
                 **({"adapted_experts": list(self.experts)} if self.experts else {}),
-                **({"evaluated_on": EVALUATED_ON} if self.recipe.model.load_in_4bit else {}),
             },
             "row_order": {
                 "seed": self.recipe.trainer["seed"],
@@ -210,6 +209,8 @@ def plan_run(
 ) -> Plan:
     """Encode and audit a recipe's mix, and fix the rows of each step. `placebo` makes the placebo arm."""
     run, settings = recipe.run, recipe.trainer
+    if not run.dataset:
+        raise InputError("--dataset", "is missing", "Give it as a flag or in the --config file.")
     check_divides(run.global_batch_size, launch.world_size, settings["per_device_train_batch_size"])
     mix = open_mix(recipe.dataset, subset=run.dataset_subset, split=run.dataset_split)
     if any(shard.size is None for shard in mix.shards):

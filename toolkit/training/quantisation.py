@@ -1,10 +1,5 @@
-"""QLoRA: training an adapter on a base whose linear layers are held in 4 bits, by bitsandbytes.
+"""QLoRA: training an adapter on a base whose linear layers are held in 4 bits, by bitsandbytes."""
 
-Quantisation only saves memory during training. The adapter is an ordinary one, and every later stage puts
-it on the unquantised base, which is also what an untrained arm runs as. The manifest records both facts.
-"""
-
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,16 +7,14 @@ from trl import get_quantization_config
 
 from toolkit.checkpoints import Checkpoint
 from toolkit.errors import InputError
+from toolkit.models.four_bit import check_bitsandbytes, check_unquantised
 from toolkit.training.launch import Launch
 from toolkit.training.recipe import Recipe
 
-EVALUATED_ON = "the unquantised base"
-
 
 def check_installed(recipe: Recipe) -> None:
-    if recipe.model.load_in_4bit and not find_spec("bitsandbytes"):
-        remedy = 'Run `pip install ".[bitsandbytes]"` in the toolkit\'s folder, or leave the setting out.'
-        raise InputError("--load_in_4bit", "needs bitsandbytes, which is not installed", remedy)
+    if recipe.model.load_in_4bit:
+        check_bitsandbytes("--load_in_4bit")
 
 
 def check_quantisable(recipe: Recipe, launch: Launch, base: Checkpoint) -> None:
@@ -32,9 +25,7 @@ def check_quantisable(recipe: Recipe, launch: Launch, base: Checkpoint) -> None:
         cause = "does not work with ZeRO-3, which cannot shard weights as they are quantised"
         remedy = "Launch with single_gpu.yaml, ddp.yaml or zero2.yaml, or leave the setting out."
         raise InputError("--load_in_4bit", cause, remedy)
-    if base.read_json("config.json").get("quantization_config"):
-        remedy = "Name its unquantised release, or leave out --load_in_4bit."
-        raise InputError(base.name, "is already quantised", remedy)
+    check_unquantised(base, "--load_in_4bit")
 
 
 def loading_options(recipe: Recipe, device: torch.device) -> dict[str, Any]:

@@ -158,7 +158,7 @@ def _as_flag(name: str, value: object, place: str | Path | None) -> object:
 def _check(values: dict[str, Any]) -> None:
     """Refuse impossible values, and normalise those that can be given in several forms."""
     for name in ("model_name_or_path", "dataset", "output_dir"):
-        if not values[name]:
+        if not values[name] and not (name == "dataset" and values["dry_run"]):
             raise InputError(f"--{name}", "is missing", "Give it as a flag or in the --config file.")
     sizes = ("global_batch_size", "per_device_train_batch_size", "num_train_epochs", "max_length", "lora_r")
     for name in (*sizes, "lora_alpha", "learning_rate", "save_steps", "world_size"):

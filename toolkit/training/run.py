@@ -96,7 +96,7 @@ class TrainingRun:
         is_masked = not (plan.on_cpu or plan.attention or plan.batching.is_packed)
         if is_masked and window and plan.counts.longest_row > window:
             logger.warning(
-                "Without FlashAttention or packing, rows over %d tokens need a dense mask, which is slow.",
+                "Without FlashAttention or packing, rows over %d tokens need a slow, dense mask.",
                 window,
             )
         model: PreTrainedModel = load_base(

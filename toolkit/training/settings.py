@@ -158,7 +158,11 @@ class RunSettings:
         None, "Folder that caches tokenized data. All nodes should share it."
     )
     world_size: int | None = _setting(None, "Expected number of devices. A launch on any other is refused.")
-    dry_run: bool = _setting(False, "Print the rows, tokens, steps and memory needed, and load no weights.")
+    dry_run: bool = _setting(
+        False,
+        "Print the rows, tokens, steps, and the GPU that is needed, and load no weights. Without --dataset, "
+        "only the GPU, for rows of --max_length.",
+    )
     chat_template: str | None = _setting(
         None,
         "Chat template: a bundled template's name or a .jinja file. Default: the model's own.",

@@ -29,6 +29,7 @@ from toolkit.evaluation.settings import RolloutOptions, SteeringOptions
 from toolkit.manifest import UNKNOWN, Factors, Manifest, file_sha256, fingerprint
 from toolkit.models.chat_requests import Request, chat_request
 from toolkit.models.directions import load_direction, parse_layers
+from toolkit.models.four_bit import is_qlora
 from toolkit.models.settings import CPU_MAX_NEW_TOKENS, Engine
 from toolkit.models.vllm_process import check_adapter, check_temperature
 from toolkit.templates.chat_format import ChatFormat
@@ -377,6 +378,11 @@ def _notices(
         yield f"In {counted(with_own, 'prompt')}, --system is put in front of the row's own system message."
     if "\\n" in (given.prefill or ""):
         yield "The prefill has a backslash and an n, which is no newline. In a shell, write $'\\n' for one."
+    if encoded and given.engine.backend != "transformers" and is_qlora(encoded.checkpoint):
+        yield (
+            "An adapter that was trained on 4-bit weights runs on the base as the server loads it, which is "
+            "unquantised unless the server is told otherwise. Serve every arm alike."
+        )
     if encoded is None:
         yield "A chat API applies its own template, so these rollouts cannot be audited."
     elif not given.template:
