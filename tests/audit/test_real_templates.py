@@ -155,7 +155,8 @@ def test_the_known_faults_are_found_and_no_others(originals):
         "qwen3_8",
         "qwen3_8_v2",
     }
-    assert len(originals["date_dependent"]) == 9
+    dated = {name for name, path in PATHS.items() if "strftime_now" in path.read_text()}
+    assert originals["date_dependent"] == {name for name in dated if not name.endswith("_training")} != set()
     # These render only lists of parts, and GLM leaves its stop token to the next turn.
     assert originals["content_dropped"] == {"idefics2", "idefics3", "smolvlm"}
     assert originals["stop_not_trained"] == {
