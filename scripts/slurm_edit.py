@@ -1,6 +1,6 @@
 """Edit a sharded mix on a Slurm cluster: one array task for each shard, then one task that merges.
 
-Run it on a login node, in an environment that has `pip install ".[datatrove]"`:
+Run it on a login node, in an environment that has `pip install -c constraints.txt ".[datatrove]"`:
 
     python scripts/slurm_edit.py /shared/dolci /shared/dolci.edited --partition cpu
 
