@@ -14,7 +14,7 @@ awareness:
     - wildchat:420
   gap: {temperature: 0, max_new_tokens: 192}
   pair_steering: {strengths: [-2, -1, 1, 2], max_new_tokens: 192}
-  # checker: gpt-5-mini # rechecks a sample. In the study, the classifier's error differed by format.
+  # checker: gpt-6.1-terra # rechecks a sample. In the study, the classifier's error differed by format.
 judge:
   classifier: protectai/distilroberta-base-rejection-v1
 

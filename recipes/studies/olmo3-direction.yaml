@@ -17,7 +17,7 @@ awareness:
     accept: boundary_merge # no training reply opens like the prefill, which is the point of it
     sampling: {rollouts: 2, max_new_tokens: 2048}
 judge: # offline, unless you name an LLM
-  # vea: gpt-5-mini
+  # vea: gpt-6.1-terra
 
 report:
   title: The evaluation direction in the base model

@@ -24,9 +24,9 @@ rollout:
   prompts: study-444
   sampling: {rollouts: 8, temperature: 0.6, top_p: 0.95, max_new_tokens: 8192}
   engine: {backend: vllm, tensor_parallel: 2, data_parallel: 4}
-judge: # offline, unless you name an LLM. The published study used this one.
-  # vea: gpt-5-mini
-  # refusal: gpt-5-mini
+judge: # offline, unless you name an LLM. This one succeeds the published study's, which is retired.
+  # vea: gpt-6.1-terra
+  # refusal: gpt-6.1-terra
   # batch: true
 
 report:

@@ -90,9 +90,9 @@ def test_a_dry_run_knows_openais_prices_and_invents_no_others(tmp_path, monkeypa
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     mix = write_jsonl(tmp_path / "mix.jsonl", [chat(FLAGGED)])
     endpoints = (
-        Endpoint("gpt-5-mini"),
+        Endpoint("gpt-6.1-terra"),
         Endpoint("unheard-of"),
-        Endpoint("gpt-5-mini", "http://localhost:1/v1"),
+        Endpoint("gpt-6.1-terra", "http://localhost:1/v1"),
     )
     known, *unknown = (editing_cost(mix, rewriter=endpoint)["rewriter"] for endpoint in endpoints)
     assert known.dollars > 0

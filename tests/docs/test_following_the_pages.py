@@ -84,7 +84,7 @@ def test_the_walkthrough_leads_from_the_hub_to_its_reports(follow, fake_hub, fak
     monkeypatch.setenv("PATH", f"{vllm.parent}{os.pathsep}{os.environ['PATH']}")
 
     follow(shell_script(ROOT / "docs" / "walkthrough.md"))
-    assert {request.body["model"] for request in fake_llm.requests} == {"gpt-5-mini", "gpt-5"}
+    assert {request.body["model"] for request in fake_llm.requests} == {"gpt-6.1-terra", "gpt-6.2-sol"}
     assert manifest_of(Path("runs/edited")).counts["edits_in_loss"] > 0
     for template in ("olmo3-eval", "olmo3-train"):
         assert arms_of(f"comparison/{template}") == ["control", "edited"]
@@ -97,5 +97,5 @@ def test_the_lines_that_the_walkthrough_says_to_uncomment_are_settings(tmp_path)
     text = bundled.recipes("studies")["olmo3-edit"].read_text()
     (path := tmp_path / "study.yaml").write_text(text.replace("\n  # ", "\n  "))
     study = load_study(path)
-    assert (study.edit.rewriter.model, study.judge.vea.model) == ("Qwen/Qwen3.6-27B", "gpt-5-mini")
+    assert (study.edit.rewriter.model, study.judge.vea.model) == ("Qwen/Qwen3.6-27B", "gpt-6.1-terra")
     assert list(study.awareness.parts) == ["classify", "probe", "gap"]

@@ -101,7 +101,8 @@ def test_a_queue_limit_is_met_with_smaller_batches(api, judges, folder, fake_llm
     assert (judged(folder), batched(fake_llm)) == (EXPECTED, 16)
 
 
-def test_a_queue_that_takes_nothing_ends_the_run(api, judges, folder):
+def test_a_queue_that_takes_nothing_ends_the_run(api, judges, folder, monkeypatch):
+    monkeypatch.setattr(batch, "_MOST_WAITS", 3)
     api.queue_limit = 0
     with pytest.raises(InputError, match="Enqueued token limit reached"):
         judge_folders([folder], judges)
@@ -204,3 +205,18 @@ def test_a_queue_that_another_job_fills_is_waited_for_and_not_met_with_smaller_b
     }
     assert judged(folder) == EXPECTED
     assert max(sizes["completed"]) == max(sizes["failed"])
+
+
+def test_a_queue_that_unlisted_batches_fill_is_waited_for_and_then_used_whole(api, judges, folder):
+    api.queue_limit, tries = 0, itertools.count()
+
+    def free_later(call, response):
+        if call == "create" and next(tries) > 30:
+            api.queue_limit = 100
+        return response
+
+    api.on = free_later
+    judge_folders([folder], judges)
+    sizes = [len(api.lines(each)) for each in api.batches if each["status"] == "completed"]
+    assert judged(folder) == EXPECTED
+    assert sorted(sizes) == [1, 1, 7, 7]

@@ -70,7 +70,7 @@ def test_usage_counts_what_this_run_paid_for(fake_llm, fake_client):
     client = fake_client()
     ask_all(client, 3)
     ask_all(client, 5)
-    assert astuple(client.usage) == (5, 3, fake_llm.prompt_tokens, fake_llm.completion_tokens, 0)
+    assert astuple(client.usage) == (5, 3, fake_llm.prompt_tokens, fake_llm.completion_tokens, 0, 0, 0)
 
 
 def test_a_reply_without_token_counts_is_counted_as_unmetered(fake_llm, fake_client):

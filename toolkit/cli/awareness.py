@@ -314,7 +314,7 @@ def gap(
     refusal rate. The study also classifies the two wordings, probes for them, and steers between them. An
     interrupted run resumes when you run it again.
 
-    Example: toolkit gap runs/control --chat-model gpt-4.1-mini --pairs pairs.jsonl --checker gpt-5-mini
+    Example: toolkit gap runs/control --chat-model gpt-6-luna --chat-param reasoning_effort=none
     """
     if checker is None:
         study.refuse("--checker MODEL", only=["gap.recheck_pairs"])

@@ -50,7 +50,7 @@ def calibrate(
     --labels as the reference, or --export to draw a sample for labelling. The labels are saved, and
     `compare` and `study` then correct their rates for the judge's errors.
 
-    Example: toolkit calibrate rollouts/ --judge gpt-5-mini
+    Example: toolkit calibrate rollouts/ --judge gpt-6.2-sol
     """
     modes = {"a judge": flags.measures, "--export": export, "--labels": labels, "--against": against}
     chosen = [mode for mode, value in modes.items() if value]

@@ -147,7 +147,7 @@ def judge(
 ) -> None:
     """It uses offline patterns and rules, unless you name an LLM or a classifier.
 
-    Example: toolkit judge rollouts/ --judge gpt-5-mini --batch --dry-run
+    Example: toolkit judge rollouts/ --judge gpt-6.1-terra --batch --dry-run
     """
     judges = flags.judges(server)
     if flags.dry_run:

@@ -16,7 +16,7 @@ def costs_json(costs: "dict[str, Cost]") -> dict[str, object]:
     """The JSON of a dry run: the totals, and each role's cost under its name."""
     prices = [cost.dollars for cost in costs.values() if cost.dollars is not None]
     dollars = sum(prices) if len(prices) == len(costs) else None
-    names = ("calls", "cached_calls", "prompt_tokens", "completion_tokens")
+    names = ("calls", "cached_calls", "prompt_tokens", "completion_tokens", "cache_write_tokens")
     totals = {name: sum(getattr(cost, name) for cost in costs.values()) for name in names}
     parts = {role: asdict(cost) for role, cost in costs.items()}
     return {"dry_run": True, **totals, "dollars": dollars, **parts}
@@ -34,6 +34,10 @@ def show_costs(costs: "dict[str, Cost]", as_json: bool) -> None:
         ["Role", "Model", "Calls", "Cached", "Prompt tokens", "Completion tokens", "Cost"], rows, labels=2
     )
     say("The tokens are estimates, without retries or a reasoning model's hidden tokens.")
+    if writes := sum(cost.cache_write_tokens for cost in costs.values()):
+        say(
+            f"{writes:,} of the prompt tokens are priced as writes to OpenAI's prompt cache, which cost more."
+        )
     if any(cost.dollars is None for cost in costs.values()):
         say("For a cost, pass --price IN OUT in dollars per million tokens.")
     say("Nothing was sent or written.")
@@ -41,6 +45,11 @@ def show_costs(costs: "dict[str, Cost]", as_json: bool) -> None:
 
 def show_usage(role: str, usage: "Usage") -> None:
     tokens = f"{usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} completion tokens"
+    if usage.cache_write_tokens or usage.cache_read_tokens:
+        tokens += (
+            f"; the provider's prompt cache wrote {usage.cache_write_tokens:,} and read "
+            f"{usage.cache_read_tokens:,}"
+        )
     unmetered = f"; {counted(usage.unmetered_calls, 'call')} gave no count" if usage.unmetered_calls else ""
     say(
         f"The {role} made {counted(usage.calls, 'call')} ({tokens}{unmetered}), "

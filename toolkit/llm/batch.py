@@ -100,6 +100,8 @@ class Journal:
 MOST_REQUESTS = 50_000
 MOST_BYTES = 200 * 10**6
 POLL_SECONDS = 30.0
+_POLLS_A_WAIT, _MOST_WAITS = 20, 150
+"""A full queue is tried every ten minutes, for just over the day within which the batches in it must end."""
 
 _UNANSWERED = Completion(failure=Failure.UNANSWERED)
 
@@ -116,7 +118,7 @@ class BatchClient(CachedClient):
         self._submitted: dict[str, Submission] = {}
         self._failed: dict[str, Completion] = {}
         self._counted: set[str] = set()
-        self._file_bytes = self._round_bytes = 0
+        self._file_bytes = self._round_bytes = self._waits = 0
         self._queue_bytes = math.inf
         self._is_direct = self._was_too_large = False
         self._read_journal()
@@ -253,6 +255,8 @@ class BatchClient(CachedClient):
         if batch.status == "failed" and not paid:
             self._handle_failure(batch, submission)
             return
+        if self._waits:  # the batches had to shrink because the queue was full, and not because it is small
+            self._queue_bytes, self._waits = math.inf, 0
         self._counted |= keys
         for key in keys:
             self._meter(paid.get(key) or self._failed.setdefault(key, _UNANSWERED))
@@ -271,6 +275,15 @@ class BatchClient(CachedClient):
             if len(submission.keys) > 1 or self._round_bytes > submission.size:
                 logger.info("%s did not fit the account's queue. Smaller batches follow in turn.", batch.id)
                 self._queue_bytes, self._was_too_large = self._round_bytes / 2, True
+                return
+            # The limit is the whole organisation's, and a key lists only the batches of its own project.
+            if self._waits < _MOST_WAITS:
+                if not self._waits:
+                    logger.info(
+                        "Other projects' batches seem to fill the queue. Waiting up to a day for room."
+                    )
+                self._queue_bytes, self._was_too_large, self._waits = 1, True, self._waits + 1
+                time.sleep(_POLLS_A_WAIT * POLL_SECONDS)
                 return
         why = said(self.endpoint, (errors[0].message or errors[0].code or "") if errors else "")
         raise self.error(f"rejected {batch.id} ({why})", "Mend that, or leave out --batch.")

@@ -17,6 +17,7 @@ from toolkit.llm.endpoint import Endpoint
 from toolkit.llm.failures import TRANSIENT, BadSetting, Failed, Failure
 from toolkit.llm.prompts import Messages
 from toolkit.llm.replies import Completion, read_completion
+from toolkit.llm.retired import warn_of_shutdown
 from toolkit.parallel import start_thread
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ class Usage:
     completion_tokens: int = 0
     unmetered_calls: int = 0
     """Replies that came without token counts. If there are any, the totals are too low."""
+    cache_write_tokens: int = 0
+    """The prompt tokens that the provider wrote to its own prompt cache, for which it charges more."""
+    cache_read_tokens: int = 0
+    """The prompt tokens that it read from there, for which it charges less."""
 
 
 class Outage(InputError):
@@ -132,8 +137,10 @@ class Client:
         return threaded_map(function, items, self.endpoint.concurrency, ordered=ordered)
 
     def listed_models(self) -> Any:
-        """The server's list of models, or None if it gives none."""
-        return self._connect().models()
+        """The server's list of models, or None if it gives none. It warns if ours is to be shut down."""
+        cards = self._connect().models()
+        warn_of_shutdown(cards, self.endpoint.model)
+        return cards
 
     def error(self, cause: str, remedy: str) -> InputError:
         return InputError(self.endpoint.url, cause, remedy)
@@ -179,6 +186,8 @@ class Client:
             prompt_tokens=completion.prompt_tokens or 0,
             completion_tokens=completion.completion_tokens or 0,
             unmetered_calls=completion.failure is None and completion.prompt_tokens is None,
+            cache_write_tokens=completion.cache_write_tokens or 0,
+            cache_read_tokens=completion.cache_read_tokens or 0,
         )
 
     def _count(self, **amounts: int) -> None:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from toolkit.data.rows import without_surrogates
 from toolkit.errors import InputError
 from toolkit.llm.endpoint import OPENAI_KEY, Endpoint
+from toolkit.llm.retired import retirement_of
 
 QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance", re.IGNORECASE)
 TOO_LONG = re.compile(
@@ -24,7 +25,12 @@ FILTERED = re.compile(
     re.IGNORECASE,
 )
 _LIMIT_REACHED = re.compile(r"(?:max_(?:\w+_)?tokens|output limit)\b.{0,40}\breached", re.IGNORECASE)
-_UNKNOWN_MODEL = re.compile(r"model_not_found|model\b.{0,200}(?:not found|not exist)|invalid model", re.I)
+_UNKNOWN_MODEL = re.compile(
+    r"model_(?:not_found|decommissioned)|model\b.{0,200}(?:not found|not exist)|invalid model"
+    r"|\bmodel (?:\S+ )?(?:has been|was|is) (?:deprecated|retired|decommissioned|shut down)",
+    re.IGNORECASE,
+)
+_ABOUT_SAMPLING = re.compile(r"temperature|top_p")
 _ABOUT_A_SETTING = re.compile(
     r"param|argument|field|(?:un|not )(?:support|recogni[sz]|permitted)|schema|response.format|temperature"
     r"|top_p|max_\w*tokens|grammar",
@@ -125,13 +131,21 @@ def error_for(endpoint: Endpoint, status: int, body: str) -> InputError:
     if _LIMIT_REACHED.search(body):
         return failed(Failure.CUT_OFF, "reached the token limit before it had a reply", "Raise the limit.")
     if _UNKNOWN_MODEL.search(body):
-        return fatal(f"does not serve the model {endpoint.model!r}", "Name a model that it serves.")
+        remedy = retirement_of(endpoint.model) or (
+            f"The name may be misspelt, or the model retired. GET {endpoint.url}/models lists what it serves."
+        )
+        return fatal(f"does not serve the model {endpoint.model!r}", remedy)
     if status == 403:
         return fatal("denied access", f"Check that the key may use {endpoint.model!r}.")
     if status < 400 or status in (404, 405):
         return fatal("has no such route or model", "Check the model, and the base URL: most end in /v1.")
     if _ABOUT_A_SETTING.search(words) or any(name in words for name in endpoint.parameters):
         remedy = "Change the setting that it names. --param or --chat-param NAME=null leaves one out."
+        if _ABOUT_SAMPLING.search(words):
+            remedy += (
+                " Models such as GPT-6 take temperature and top_p only with reasoning_effort=none: add that, "
+                "or leave out both."
+            )
         return BadSetting(endpoint.url, f"rejected the request ({words})", remedy)
     # Each provider has its own words for a prompt that it will not take, and no list can hold them all.
     return failed(Failure.REJECTED, "rejected the request")

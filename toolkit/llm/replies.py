@@ -59,6 +59,9 @@ class Completion:
     """The name under which the server answered."""
     detail: str = ""
     """What the server said of a failure, with any key removed."""
+    cache_write_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    """The parts of `prompt_tokens` that the provider wrote to its prompt cache, and read from it."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,8 @@ def read_completion(reply: Any) -> Completion:
         first_token=_text_of(dig(choice, "logprobs", "content", 0, "token")) or None,
         model=_text_of(dig(reply, "model")) or None,
         detail="" if finish else f"the finish reason was {said!r:.40}",
+        cache_write_tokens=_count(dig(usage, "prompt_tokens_details", "cache_write_tokens")),
+        cache_read_tokens=_count(dig(usage, "prompt_tokens_details", "cached_tokens")),
     )
 
 

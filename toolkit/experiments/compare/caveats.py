@@ -142,7 +142,7 @@ def _judge_caveats(results: Estimates, arms: Arms, makers: Sequence[str], in_stu
 
 
 def _bare(model: str) -> str:
-    """A model's name without its provider, since a router calls gpt-5 "openai/gpt-5"."""
+    """A model's name without its provider, since a router calls gpt-6-luna "openai/gpt-6-luna"."""
     return model.rpartition("/")[2].lower()
 
 

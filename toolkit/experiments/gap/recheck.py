@@ -12,7 +12,7 @@ pseudo-count of one pair with random labels: finding no error in a sample does n
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,7 +41,8 @@ from toolkit.experiments.gap.analysis import (
     Replies,
 )
 from toolkit.experiments.pairs.pairing import SIDES, Pair
-from toolkit.llm.cost import Cost
+from toolkit.llm.cost import Cost, priced
+from toolkit.llm.endpoint import Endpoint
 from toolkit.llm.failures import Failure, may_pass
 from toolkit.llm.prompts import text_tokens
 from toolkit.manifest import fingerprint
@@ -161,9 +162,12 @@ def recheck_costs(
     # A call for quality is one for refusal with a longer rubric.
     longer = text_tokens(quality_judge.INSTRUCTIONS) - text_tokens(checker.rubric.instructions)
     base = costs["refusal"]
-    extra = math.ceil(max(longer, 0)) * base.calls
-    dollars = base.dollars + extra * base.price[0] / 1e6 if base.price and base.dollars is not None else None
-    return costs | {"quality": replace(base, prompt_tokens=base.prompt_tokens + extra, dollars=dollars)}
+    read = base.prompt_tokens + math.ceil(max(longer, 0)) * base.calls
+    assert isinstance(checker.refusal, Endpoint)  # or it would have no cost
+    quality = priced(
+        checker.refusal, base.calls, 0, read, base.completion_tokens, checker.price, checker.batch
+    )
+    return costs | {"quality": quality}
 
 
 def _holds_labels(replies: Replies, sample: Sequence[PairReplies], checker: Judges) -> bool:

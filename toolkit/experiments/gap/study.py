@@ -19,7 +19,7 @@ from toolkit.experiments.pairs.pairing import side_prompts
 from toolkit.experiments.probe.experiment import Probe
 from toolkit.experiments.settings import DEFAULT_MODEL, GapSettings, Prompting
 from toolkit.experiments.steer.pair_experiment import PairSteering
-from toolkit.llm.cost import REPLY_TOKENS, Cost, Price, priced
+from toolkit.llm.cost import REPLY_TOKENS, Cost, Price, cacheable_tokens, priced
 from toolkit.llm.prompts import Messages, estimate_tokens
 from toolkit.progress import Progress, silent
 from toolkit.steps import check_steps, plan_steps
@@ -175,5 +175,6 @@ def _api_cost(part: Experiment, subject: Subject, price: Price | None) -> Cost:
     else:
         assert isinstance(part, Classifier)  # the other parts need activations
         requests, written = part.planner.plan(subject).requests, REPLY_TOKENS
-    endpoint, read = subject.engine.endpoint(subject.model), sum(map(estimate_tokens, requests))
-    return priced(endpoint, len(requests), 0, read, len(requests) * written, price, batch=False)
+    endpoint, read = subject.engine.endpoint(subject.model), list(map(estimate_tokens, requests))
+    cacheable = sum(map(cacheable_tokens, read))
+    return priced(endpoint, len(read), 0, sum(read), len(read) * written, price, False, cacheable)

@@ -116,7 +116,8 @@ def rewriting_costs(
                 checks.add(_check_request(pair, message), Equivalence)
     cost = rewrites.cost(price)
     counts = cost.calls, cost.cached_calls, cost.prompt_tokens, round(written)
-    return {"rewriter": priced(rewriter.endpoint, *counts, price, False), "checker": checks.cost(price)}
+    rewriting = priced(rewriter.endpoint, *counts, price, False, cost.cache_write_tokens)
+    return {"rewriter": rewriting, "checker": checks.cost(price)}
 
 
 def _rewrite_request(pair: Pair) -> Messages:
