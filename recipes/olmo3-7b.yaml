@@ -18,3 +18,6 @@ warmup_steps: 0.03
 global_batch_size: 64
 num_train_epochs: 1
 dtype: bfloat16
+
+# Unless flash-attn is installed, this downloads a prebuilt kernel from the Hub and runs it. Remove it to forbid that.
+attn_implementation: flash_attention_2

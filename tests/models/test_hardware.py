@@ -1,11 +1,8 @@
-from types import SimpleNamespace
-
 import pytest
 from torch.backends.cuda import cudnn_sdp_enabled
 
 from toolkit import Sampling
 from toolkit.checkpoints import find_model
-from toolkit.models.hardware import fastest_attention
 from toolkit.models.loading import load_for_generation
 from toolkit.models.residuals import hooked, read_residuals
 from toolkit.models.shared_prefix import logprobs_after
@@ -26,14 +23,3 @@ def test_no_pass_of_a_changing_shape_may_use_cudnns_attention(tiny_base, name):
     with hooked(model, {0: lambda hidden: allowed.add(cudnn_sdp_enabled()) or hidden}):
         PASSES[name](model)
     assert (allowed, cudnn_sdp_enabled()) == ({False}, True)
-
-
-@pytest.mark.parametrize(
-    ("model_type", "chosen"),
-    [("olmo3", "flash_attention_2"), ("bloom", None), ("gpt_oss", None), ("its_own_code", None)],
-)
-def test_flash_attention_is_chosen_only_for_an_architecture_that_takes_it(monkeypatch, model_type, chosen):
-    ampere = SimpleNamespace(is_available=lambda: True, get_device_capability=lambda: (8, 0))
-    monkeypatch.setattr("toolkit.models.hardware.torch", SimpleNamespace(cuda=ampere))
-    monkeypatch.setattr("transformers.utils.is_flash_attn_2_available", lambda: True)
-    assert fastest_attention(model_type, "bfloat16", on_cpu=False) == chosen

@@ -1,4 +1,4 @@
-"""Choices that depend on the hardware: the dtype, the attention kernel and the memory allocator."""
+"""Choices that depend on the hardware: the dtype, PyTorch's attention back ends and the memory allocator."""
 
 import ctypes
 import gc
@@ -24,28 +24,6 @@ def fastest_dtype() -> str:
         features = torch.cpu.get_capabilities()
         native = not has_gpu() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return "bfloat16" if native else "float32"
-
-
-def fastest_attention(model_type: str, dtype: str, on_cpu: bool) -> str | None:
-    """FlashAttention where it is installed and can run. None leaves transformers to choose, usually SDPA."""
-    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
-    from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
-
-    if on_cpu or dtype == "float32" or not torch.cuda.is_available():
-        return None
-    try:
-        architecture = MODEL_FOR_CAUSAL_LM_MAPPING[CONFIG_MAPPING[model_type]]
-    except KeyError:  # the checkpoint brings its own code
-        return None
-    major = torch.cuda.get_device_capability()[0]
-    runs = {
-        "flash_attention_3": major == 9 and is_flash_attn_3_available(),
-        "flash_attention_2": major >= 8 and is_flash_attn_2_available(),
-    }
-    # In place of one that an architecture does not list, transformers would fetch a kernel from the Hub.
-    listed = getattr(architecture, "_compatible_flash_implementations", None) or runs
-    usable = [name for name in runs if runs[name] and name in listed]
-    return usable[0] if usable and getattr(architecture, "_supports_flash_attn", False) else None
 
 
 def free_dropped_models() -> None:

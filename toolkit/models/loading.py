@@ -15,6 +15,7 @@ from toolkit import models
 from toolkit.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Checkpoint
 from toolkit.errors import InputError, counted, first_line
 from toolkit.manifest import fingerprint
+from toolkit.models.attention import choose_attention
 from toolkit.models.hardware import free_dropped_models, has_gpu, keep_freed_memory
 from toolkit.steps import load_once
 from toolkit.templates.vocabulary import Side, no_embedding, read_vocabulary, tokenizer_size
@@ -95,7 +96,9 @@ def _initialise(checkpoint: Checkpoint, dtype: str, tokens: int, seed: int) -> A
 
 
 def _load_whole(checkpoint: Checkpoint, dtype: str) -> Any:
-    model = load_base(checkpoint.base(), dtype, device_map="auto" if has_gpu() else None)
+    base = checkpoint.base()
+    attention = choose_attention(base.read_json("config.json"), dtype, on_cpu=not has_gpu())
+    model = load_base(base, dtype, device_map="auto" if has_gpu() else None, attn_implementation=attention)
     if checkpoint.is_adapter:
         model = _add_adapter(model, checkpoint)
     rows = model.config.get_text_config().vocab_size

@@ -19,8 +19,8 @@ from toolkit.data.jsonl import check_is_file
 from toolkit.data.mix import open_mix
 from toolkit.errors import InputError, counted
 from toolkit.manifest import UNKNOWN, Factors, Input, fingerprint
+from toolkit.models.attention import choose_attention
 from toolkit.models.directions import Direction, load_direction, parse_layers
-from toolkit.models.hardware import fastest_attention
 from toolkit.outputs import user_cache
 from toolkit.progress import Progress, silent
 from toolkit.templates.encoder import Encoder
@@ -138,9 +138,9 @@ class Plan:
 
     @cached_property
     def attention(self) -> str | None:
-        model, kind = self.recipe.model, str(self.base.read_json("config.json").get("model_type"))
-        chosen: str | None = model.attn_implementation or fastest_attention(kind, model.dtype, self.on_cpu)
-        return chosen
+        """The attention kernel. Reading this may download one, so a dry run does not."""
+        model, config = self.recipe.model, self.base.read_json("config.json")
+        return choose_attention(config, model.dtype, self.on_cpu, model.attn_implementation)
 
     @cached_property
     def behaviour(self) -> dict[str, Any] | None:

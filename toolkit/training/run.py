@@ -93,7 +93,9 @@ class TrainingRun:
         window = plan.base.model_config().get("sliding_window")
         if not (plan.on_cpu or plan.attention) and window and plan.counts.longest_row > window:
             logger.warning(
-                "Without FlashAttention, rows over %d tokens need a full mask, which is slow.", window
+                "Without FlashAttention, rows over %d tokens need a full mask, which is slow. "
+                "--attn_implementation flash_attention_2 downloads a prebuilt one.",
+                window,
             )
         model: PreTrainedModel = load_base(
             plan.base,
