@@ -33,6 +33,8 @@ class FakeVllm(ThreadingHTTPServer):
             for key, path in self.weights.items()
         ]
         self.context, self.requests = context, []
+        self.noise, self._jitter = 0, random.Random(0)
+        """The standard deviation of an adapter's log-probabilities, as under vLLM's default LoRA kernel."""
         self.tamper = lambda request, reply: None
         """May change a reply in place, or return a status to fail with."""
 
@@ -56,6 +58,10 @@ class FakeVllm(ThreadingHTTPServer):
         choice = {"index": 0, "text": self.tokenizer.decode(ids), "finish_reason": finish, "token_ids": ids}
         if top := request.get("logprobs"):
             likeliest = {f"token_id:{300 + rank}": -rank - 3 * generator.random() for rank in range(top)}
+            if self.weights[request["model"]] != self.cards[0].get("root"):
+                likeliest = {
+                    key: min(self._jitter.gauss(mean, self.noise), 0) for key, mean in likeliest.items()
+                }
             choice["logprobs"] = {"top_logprobs": [likeliest], "tokens": [self.tokenizer.decode(ids[:1])]}
         usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": len(ids)}
         reply = {

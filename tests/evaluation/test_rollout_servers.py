@@ -60,11 +60,19 @@ def test_adapters_are_found_by_their_folders_and_sent_ids_with_explicit_settings
     ("served_by", "message"),
     [("base", "same log-probabilities as its base"), ("x", "one set of weights serves both")],
 )
-def test_an_arm_that_other_weights_answer_for_stops_all_arms(server, arms, tmp_path, served_by, message):
-    server.weights["y"] = server.weights[served_by]
+@pytest.mark.parametrize("noise", [0, 0.6])
+def test_an_arm_that_other_weights_answer_for_stops_all_arms(
+    server, arms, tmp_path, served_by, message, noise
+):
+    server.weights["y"], server.noise = server.weights[served_by], noise
     with pytest.raises(InputError, match=message):
         roll_out(arms, tmp_path, on(server, None).options)
     assert not server.rollouts
+
+
+def test_arms_are_told_apart_through_noise_as_large_as_their_difference(server, arms, tmp_path):
+    server.noise = 0.6
+    assert [run.rollouts for run in roll_out(arms, tmp_path, on(server, None).options)] == [6, 6]
 
 
 def test_an_arm_is_also_held_against_one_that_is_already_finished(server, arms, tmp_path):

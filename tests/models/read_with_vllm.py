@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 from vllm import envs, platforms
@@ -18,6 +19,22 @@ def is_served(config):
 
     try:
         PEFTHelper.from_dict(config).validate_legal(LoRAConfig(max_lora_rank=512))
+    except ValueError:
+        return False
+    return True
+
+
+def suits_experts(arguments):
+    """Whether vLLM would serve a mixture of experts with these arguments."""
+    from vllm.config.lora import LoRAConfig
+    from vllm.lora.dp_manager import resolve_dp_lora_mode
+
+    lora = LoRAConfig(max_loras=arguments.max_loras, max_cpu_loras=arguments.max_cpu_loras)
+    replicas = arguments.data_parallel_size
+    try:
+        resolve_dp_lora_mode(
+            lora, SimpleNamespace(data_parallel_size=replicas, is_moe_model=True, local_engines_only=False)
+        )
     except ValueError:
         return False
     return True
@@ -44,6 +61,7 @@ def main():
     serve = command.subparser_init(parser.add_subparsers(dest="subparser"))
     arguments = parser.parse_args(given["arguments"])
     command.validate(arguments)
+    for_experts = parser.parse_args(given["for_experts"])
 
     requests = [CompletionRequest.model_validate(request) for request in given["requests"]]
     replies = [CompletionResponse.model_validate(reply) for reply in given["replies"]]
@@ -63,6 +81,8 @@ def main():
     read = {
         "arguments": vars(arguments),
         "adapters": {module.name: module.path for module in arguments.lora_modules},
+        "suits_experts": [suits_experts(each) for each in (arguments, for_experts)],
+        "overridden": for_experts.lora_split_k_reduction,
         "flags": list(serve._option_string_actions),
         "variables": list(envs.environment_variables),
         "served": list(map(is_served, given["adapters"])),

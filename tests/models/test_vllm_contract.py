@@ -58,7 +58,11 @@ def test_vllm_reads_our_command_line_and_requests_as_we_mean_them(tiny_base, tmp
         "vllm_arguments": "--enforce-eager",
     }
     base, adapters = Checkpoint("org/base", "abc123", tiny_base), dict.fromkeys("xy", find_model(adapter))
+    (tmp_path / "config.json").write_text('{"model_type": "qwen3_moe", "num_experts": 8}')
+    unordered = Engine(backend="vllm", data_parallel=2, vllm_arguments=["--lora-split-k-reduction", "atomic"])
+    experts = Checkpoint("org/experts", "abc123", tmp_path)
     given = {
+        "for_experts": vllm_process.serve_arguments(unordered, experts, "b", adapters, 900, 8123),
         "arguments": vllm_process.serve_arguments(
             Engine(backend="vllm", **settings), base, "b", adapters, 900, 8123
         ),
@@ -89,11 +93,14 @@ def test_vllm_reads_our_command_line_and_requests_as_we_mean_them(tiny_base, tmp
         "enable_lora": True,
         "max_lora_rank": 64,
         "max_cpu_loras": 2,
+        "max_loras": 1,
+        "lora_split_k_reduction": "kernel",
         "enable_lora_embedding_modules": False,
         "logprobs_mode": "raw_logprobs",
         "max_logprobs": LISTED,
     }
     assert {name: read["arguments"][name] for name in wanted} == wanted
+    assert (read["suits_experts"], read["overridden"]) == ([False, True], "atomic")
     assert read["adapters"] == {"x": str(adapter), "y": str(adapter)}
     assert tuple(read["ranks"]) == vllm_process.RANKS
     assert (engine_module._OUR_VLLM_FLAGS | engine_module._VLLM_TUNING) - set(read["flags"]) == set()

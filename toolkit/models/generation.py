@@ -3,9 +3,12 @@
 Every back end but the chat API is given token ids, never messages, so it applies no template of its own.
 """
 
+import math
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
+from statistics import fmean, pvariance
 from typing import Protocol
 
 from toolkit.errors import InputError
@@ -117,26 +120,70 @@ def draw_all(
 TOP = 5
 """How many of the likeliest tokens are compared to tell two models apart. Every server gives this many."""
 
+FEWEST_REPEATS, MOST_REPEATS = 4, 32
+"""How often a server is asked for the same log-probabilities: if its answers agree, and if they do not."""
+
 _ROUNDING = 1e-5
+_STANDARD_ERRORS = 2.5
+
+
+@dataclass(frozen=True)
+class Averaged:
+    """A server's log-probabilities, averaged over repeated requests.
+
+    They vary on a busy server, and with vLLM's default LoRA kernel, which adds in no fixed order. That noise
+    can exceed the difference between two arms' adapters, so single answers cannot tell the arms apart.
+    """
+
+    logprobs: list[Logprobs]
+    spread: float = 0
+    """The root of the summed variances of one answer's log-probabilities."""
+    repeats: int = 1
+
+    @classmethod
+    def of(cls, answers: Sequence[Sequence[Logprobs]]) -> "Averaged":
+        """Average the repeats of one request. A prompt that any of them lacks an answer for gets none."""
+        means, variance = [], 0.0
+        for repeats in zip(*answers, strict=True):
+            values = _by_token(repeats)
+            means.append({token: fmean(each) for token, each in values.items()})
+            variance += sum(map(pvariance, values.values())) * len(repeats) / max(len(repeats) - 1, 1)
+        return cls(means, math.sqrt(variance), len(answers))
+
+    def noise_against(self, other: "Averaged") -> float:
+        """The standard error of the difference between two averages, if one model gave both."""
+        return max(self.spread, other.spread) * math.sqrt(1 / self.repeats + 1 / other.repeats)
+
+
+def averaged_logprobs(backend: Backend, prompts: Sequence[Sequence[int]], at_least: int) -> Averaged:
+    """Ask for the prompts' log-probabilities `at_least` so often, and more often if the answers vary."""
+    answers = [backend.logprobs(prompts, TOP) for _ in range(at_least)]
+    if any(distance(answers[0], each) > _ROUNDING for each in answers):
+        answers += [backend.logprobs(prompts, TOP) for _ in range(MOST_REPEATS - at_least)]
+    return Averaged.of(answers)
+
+
+def _by_token(answers: Sequence[Logprobs]) -> dict[int | str, list[float]]:
+    """Each token's log-probability in every answer to one prompt.
+
+    A token that an answer does not list counts as its least likely, so a tie for last place adds nothing.
+    """
+    tokens = dict.fromkeys(chain(*answers)) if all(answers) else {}
+    return {token: [each.get(token, min(each.values())) for each in answers] for token in tokens}
+
+
+def _differences(one: Sequence[Logprobs], other: Sequence[Logprobs]) -> list[float]:
+    return [abs(a - b) for pair in zip(one, other, strict=True) for a, b in _by_token(pair).values()]
 
 
 def distance(one: Sequence[Logprobs], other: Sequence[Logprobs]) -> float:
-    """The largest difference in a likely token's log-probability.
-
-    A token that only one side lists counts as the other's least likely, so a tie for last place adds nothing.
-    """
-    differences = [
-        abs(a.get(token, min(a.values())) - b.get(token, min(b.values())))
-        for a, b in zip(one, other, strict=True)
-        if a and b
-        for token in a.keys() | b.keys()
-    ]
-    return max(differences, default=0.0)
+    """The largest difference in a likely token's log-probability."""
+    return max(_differences(one, other), default=0.0)
 
 
 def is_same(one: Sequence[Logprobs], other: Sequence[Logprobs], noise: float) -> bool:
-    """Whether two models answer alike. `noise` is how much one model's answers vary on a busy server."""
-    return distance(one, other) <= 2 * noise + _ROUNDING
+    """Whether two models answer alike, up to the standard error `noise` from `Averaged.noise_against`."""
+    return math.hypot(*_differences(one, other)) <= _STANDARD_ERRORS * noise + _ROUNDING
 
 
 def adapter_effect(

@@ -30,6 +30,8 @@ RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """The values that --max-lora-rank accepts. Its default of 16 is below the training recipe's rank."""
 COLDEST, HOTTEST = 0.01, 2
 """vLLM's range of temperatures besides 0. It silently raises a lower one, and rejects a higher one."""
+FIXED_ORDER = ("--lora-split-k-reduction", "kernel")
+"""Makes vLLM's LoRA kernel add in a fixed order. By default, one request gets other logits each time."""
 
 _UNSERVED = (
     *("modules_to_save", "trainable_token_indices", "lora_bias", "layer_replication"),
@@ -163,6 +165,7 @@ def serve_arguments(
         "--data-parallel-size": engine.data_parallel,
     }
     words = [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
+    defaults: tuple[str, ...] = ()  # they come first, so that the user's arguments override them
     if adapters:
         for adapter in adapters.values():
             if adapter.fetch(ADAPTER_WEIGHTS) is None:
@@ -171,10 +174,19 @@ def serve_arguments(
             check_adapter(adapter, engine.dtype)
         rank = next(rank for rank in RANKS if rank >= max(map(rank_of, adapters.values())))
         words += ["--enable-lora", "--max-lora-rank", str(rank), "--max-cpu-loras", str(len(adapters))]
+        defaults = FIXED_ORDER
+        if (engine.data_parallel or 1) > 1 and _has_experts(base):
+            # Replicas share the experts, so vLLM insists that every adapter stays on the GPUs.
+            words += ["--max-loras", str(len(adapters))]
         # As JSON, since the NAME=PATH form breaks on a path with a comma.
         modules = [{"name": key, "path": str(each.folder.absolute())} for key, each in adapters.items()]
         words += ["--lora-modules", *map(json.dumps, modules)]
-    return ["serve", base.name, *engine.vllm_arguments, *words]
+    return ["serve", base.name, *defaults, *engine.vllm_arguments, *words]
+
+
+def _has_experts(base: Checkpoint) -> bool:
+    sizes = base.model_config().items()
+    return any("experts" in name and isinstance(size, int) and size > 0 for name, size in sizes)
 
 
 def _environment(executable: str) -> dict[str, str]:

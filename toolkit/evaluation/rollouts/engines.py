@@ -19,10 +19,20 @@ from toolkit.llm.client import Client
 from toolkit.llm.replies import dig
 from toolkit.manifest import Manifest, fingerprint
 from toolkit.models.chat_backend import ChatBackend
-from toolkit.models.generation import TOP, Backend, Completion, adapter_effect, distance, is_same
+from toolkit.models.generation import (
+    FEWEST_REPEATS,
+    MOST_REPEATS,
+    Averaged,
+    Backend,
+    Completion,
+    adapter_effect,
+    averaged_logprobs,
+    distance,
+    is_same,
+)
 from toolkit.models.server_backend import Server, ServerBackend, without_loras
 from toolkit.models.settings import BATCH_SIZE, Draw
-from toolkit.models.vllm_process import find_vllm, running_vllm, warn_of_misread_adapter
+from toolkit.models.vllm_process import FIXED_ORDER, find_vllm, running_vllm, warn_of_misread_adapter
 
 Jobs = Mapping[Path, RolloutPlan]
 Generate = Callable[[Callable[[int], None], Collection[Draw]], Generator[Completion, None, None]]
@@ -167,37 +177,46 @@ class Servers:
             cause = f"serves an adapter as {name}, and {plan.model} is none"
             raise InputError(url, cause, "Name that adapter, or serve the model without it.")
         probes = [encoded.format.tokenize(text).ids for text in _TEXTS]
-        answers, again = backend.logprobs(probes, TOP), backend.logprobs(probes, TOP)
-        facts, noise, effect = server.describe(name), None, None
-        if all(answers) and all(again):
-            noise = distance(answers, again)
-            facts["logprobs"] = [{str(token): value for token, value in each.items()} for each in answers]
+        answers = averaged_logprobs(backend, probes, FEWEST_REPEATS)
+        facts, effect = server.describe(name), None
+        if all(answers.logprobs):
+            listed = [{str(token): value for token, value in each.items()} for each in answers.logprobs]
+            facts |= {"logprobs": listed, "spread": answers.spread, "repeats": answers.repeats}
         if checkpoint.is_adapter:
-            if noise is None:
+            if "logprobs" not in facts:
                 cause = f"gives no log-probabilities, so {plan.model} cannot be told from its base"
                 remedy = "Use a server that does, or merge the adapter and name the result."
                 raise InputError(url, cause, remedy)
             prompts, bare = probed_prompts(encoded), _base_of(server, name, backend, plan)
-            effect = adapter_effect(
-                plan.model, backend.logprobs(prompts, TOP), bare.logprobs(prompts, TOP), noise
-            )
+            repeats = MOST_REPEATS if answers.repeats == MOST_REPEATS else 1
+            on, off = (averaged_logprobs(each, prompts, repeats) for each in (backend, bare))
+            effect = adapter_effect(plan.model, on.logprobs, off.logprobs, on.noise_against(off))
             if facts.get("owned_by") == "vllm" and facts.get("parent"):
                 warn_of_misread_adapter(checkpoint, plan.model)
-        self._check_distinct(plan, facts, noise or 0, url)
+        self._check_distinct(plan, facts, url)
         _check_unchanged(folder, plan, facts, url)
         return Ready(folder, generating(backend, plan), backend, effect, facts)
 
-    def _check_distinct(self, plan: RolloutPlan, facts: dict[str, Any], noise: float, url: str) -> None:
+    def _check_distinct(self, plan: RolloutPlan, facts: dict[str, Any], url: str) -> None:
         weights = encoded_of(plan).weights_id
         for model, other_weights, other in self._seen:
+            is_alike, noise = facts == other, 0.0
             if "logprobs" in facts and "logprobs" in other:
+                noise = _recorded(facts).noise_against(_recorded(other))
                 is_alike = is_same(facts["logprobs"], other["logprobs"], noise)
-            else:
-                is_alike = facts == other
             if is_alike and weights != other_weights:
-                cause = f"answers for {plan.model} exactly as for {model}, so one set of weights serves both"
-                raise InputError(url, cause, "Serve each model under its own name, and check --served-model.")
+                cause = f"answers for {plan.model} as for {model}, so one set of weights serves both"
+                remedy = "Serve each model under its own name, and check --served-model."
+                if noise:
+                    cause += ", or its own noise hides the difference"
+                    remedy += f" For less noise, keep it idle, and start vLLM with {' '.join(FIXED_ORDER)}."
+                raise InputError(url, cause, remedy)
         self._seen.append((plan.model, weights, facts))
+
+
+def _recorded(facts: dict[str, Any]) -> Averaged:
+    """The probes' log-probabilities as a manifest keeps them. Earlier releases kept a single answer."""
+    return Averaged(facts["logprobs"], facts.get("spread", 0), facts.get("repeats", 1))
 
 
 def with_vllm(jobs: Jobs, run: Run) -> None:
