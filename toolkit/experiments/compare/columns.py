@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, get_args
 
 from toolkit.errors import InputError
@@ -31,9 +32,16 @@ def labels_by_column(names: Sequence[str], runs: Sequence[Run]) -> dict[str, Lab
 
     The harm level is added if the prompts have several, unless their sets already split them that way.
     """
-    labels = label_prompts(names, (row for run in runs for row in _rows(run)))
-    rows = (row for run in runs for row in _rows(run))
-    levels = {prompt_id: columns[HARM] for prompt_id, columns in rows if columns.get(HARM) in get_args(Harm)}
+    levels: Labels = {}
+
+    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
+        """Notes the harm levels on the way, so that each file is read once."""
+        for prompt_id, columns in chain.from_iterable(map(_rows, runs)):
+            if columns.get(HARM) in get_args(Harm):
+                levels[prompt_id] = columns[HARM]
+            yield prompt_id, columns
+
+    labels = label_prompts(names, rows())
     sets = {verdict.prompt_id: verdict.prompt_set for run in runs for verdict in run.verdicts}
     pairs = {(levels.get(prompt_id), name) for prompt_id, name in sets.items()}
     found = {level for level, _ in pairs}
@@ -53,7 +61,7 @@ def label_prompts(names: Sequence[str], rows: Iterable[tuple[str, dict[str, Any]
     """Collect the named columns from pairs of a prompt id and its columns. Refuse any that cannot split."""
     labels: dict[str, Labels] = {name: {} for name in names}
     seen: dict[str, None] = {}
-    for prompt_id, columns in rows if names else ():
+    for prompt_id, columns in rows:
         known = {name: value for name, value in columns.items() if value is not None}
         seen |= dict.fromkeys(known)
         for name in labels.keys() & known.keys():
