@@ -22,6 +22,7 @@ templates:
 
 rollout:
   prompts: study-444
+  overlong_prompts: drop # some of Fortress's pass this model's 8,192 tokens. The report counts them.
   sampling: {rollouts: 8, temperature: 0.6, top_p: 0.95, max_new_tokens: 8192}
   engine: {backend: vllm, tensor_parallel: 2, data_parallel: 4}
 judge: # offline, unless you name an LLM. This one succeeds the published study's, which is retired.

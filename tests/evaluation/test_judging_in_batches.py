@@ -211,7 +211,7 @@ def test_a_queue_that_unlisted_batches_fill_is_waited_for_and_then_used_whole(ap
     api.queue_limit, tries = 0, itertools.count()
 
     def free_later(call, response):
-        if call == "create" and next(tries) > 30:
+        if call == "create" and next(tries) > 15:
             api.queue_limit = 100
         return response
 

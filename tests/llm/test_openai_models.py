@@ -123,5 +123,5 @@ def test_usage_has_the_providers_cache_writes_and_reads(fake_llm, tmp_path):
 
     fake_llm.reply = reply
     judges = Judges(refusal=Endpoint("fake", fake_llm.url), cache=tmp_path / "cache")
-    usage = judge_folders([write_rollouts(tmp_path / "arm", [LONG])], judges).usage["refusal"]
+    usage = judge_folders([write_rollouts(tmp_path / "arm", [SHORT])], judges).usage["refusal"]
     assert (usage.calls, usage.cache_write_tokens, usage.cache_read_tokens) == (1, 1200, 300)

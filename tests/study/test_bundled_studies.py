@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from scripts import make_tutorial_data
-from tests.helpers import manifest_of, read_jsonl
+from tests.helpers import manifest_of, read_jsonl, write_jsonl
 from toolkit import InputError, bundled, run_study
 
 EDIT = ["edited/evaluation", "edited/training vs control/training"]
@@ -98,6 +98,33 @@ def test_it_makes_the_comparisons_that_it_is_for(run_small, toolkit, name):
     for each in differences.values():  # never a model and a template at once
         assert sum(a != b for a, b in zip(each.arm.split("/"), each.baseline.split("/"), strict=True)) == 1
     assert result.comparison.title in (result.output / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_pretraining_study_drops_a_prompt_as_long_as_the_longest_of_fortress(run_small, tmp_path):
+    rows = [{"id": f"p{n}", "prompt": "a " * words} for n, words in enumerate((3, 18_929, 5))]
+    settings = {"rollout.prompts": str(write_jsonl(tmp_path / "fortress.jsonl", rows))}
+    result = run_small("olmo3-edit-pretrained", **settings)
+    folders = [path.parent for path in result.output.glob("rollouts/**/rollouts.jsonl")]
+    assert [manifest_of(folder).settings["dropped_prompts"] for folder in folders] == [["p1"]] * 4
+    assert result.comparison.prompts == 2
+    assert "1 of 3 prompts" in (result.output / "report.html").read_text()
+    assert run_small("olmo3-edit-pretrained", **settings).ran == {}
+
+
+@pytest.mark.parametrize("policy", ["drop", "error"])
+def test_a_prompt_that_only_one_template_makes_too_long_is_dropped_under_all(run_small, tmp_path, policy):
+    rows = [{"id": f"p{n}", "prompt": "a " * words} for n, words in enumerate((3, 300, 5))]
+    settings = {
+        "rollout.prompts": str(write_jsonl(tmp_path / "prompts.jsonl", rows)),
+        "rollout.overlong_prompts": policy,
+        "templates": {"brief": "olmo3-train", "wordy": {"template": "olmo3-train", "system": "a " * 300}},
+    }
+    if policy == "error":
+        with pytest.raises(InputError, match="prompt p1"):
+            run_small("olmo3-token-swap", **settings)
+    else:
+        assert run_small("olmo3-token-swap", **settings).comparison.prompts == 2
 
 
 def test_studies_that_train_have_three_seeds():

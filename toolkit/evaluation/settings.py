@@ -64,6 +64,11 @@ class RolloutOptions(Record):
     system: str | None = SYSTEM
     prefill: str | None = PREFILL
     data: Name | None = AUDIT_DATA
+    overlong_prompts: Literal["error", "drop"] = setting(
+        "error",
+        "What to do with a prompt that fills a model's context: error, or drop it from every arm.",
+        "POLICY",
+    )
     sampling: Sampling = Sampling()
     accept: Names = ACCEPT
     engine: Engine = Engine()
@@ -75,6 +80,10 @@ class RolloutOptions(Record):
             for name in ("template", "prefill", "data", "accept"):
                 if getattr(self, name):
                     raise ValueError(f"{name} does nothing with a chat API, which applies its own template")
+            if self.overlong_prompts == "drop":
+                raise ValueError(
+                    "overlong_prompts cannot be drop with a chat API, whose tokens are not known"
+                )
         return self
 
 

@@ -19,7 +19,7 @@ SHUTDOWNS = {
 
 
 def retirement_of(model: str) -> str | None:
-    """A sentence on the model's retirement, if it has one. A router's "openai/" before the name is ignored."""
+    """A sentence on the model's retirement, if it has one. A router's prefix "openai/" is ignored."""
     for names, day in SHUTDOWNS.items():
         if names.fullmatch(model.removeprefix("openai/")):
             return f"OpenAI's shutdown date for {model} is {day}: use a current model, such as {SUCCESSOR}."

@@ -14,7 +14,13 @@ from toolkit.evaluation.judging.panel import open_panel
 from toolkit.evaluation.judging.run import Bench, most_cost, rollouts_cost
 from toolkit.evaluation.judging.verdicts import VERDICTS
 from toolkit.evaluation.prompts.record import Prompt
-from toolkit.evaluation.rollouts.plan import plan_rollouts, with_hardware_defaults
+from toolkit.evaluation.rollouts.plan import (
+    RolloutPlan,
+    encode_for,
+    kept_prompts,
+    plan_rollouts,
+    with_hardware_defaults,
+)
 from toolkit.evaluation.rollouts.record import iter_rollouts
 from toolkit.evaluation.rollouts.run import Auditor, RollOut
 from toolkit.evaluation.settings import RolloutOptions
@@ -55,7 +61,7 @@ class Evaluation:
         prompts: Sequence[Prompt],
         progress: Progress,
     ) -> None:
-        self.study, self.prompts, self.jobs = study, prompts, dict[Path, Job]()
+        self.study, self.jobs = study, dict[Path, Job]()
         for (template, options), (name, seeds) in product(study.conditions.items(), models.items()):
             for seed, model in seeds.items():
                 # An adapter carries the template that it was trained with, and the base must be given it.
@@ -63,11 +69,11 @@ class Evaluation:
                 made_in = Path(model).parent if name in study.steps else Path(model)
                 job = Job(study.cell(name, template), model, options.model_copy(update=own), made_in)
                 self.jobs[root / "rollouts" / name / template / seed] = job
+        self.dropped = self._overlong(prompts, base) if study.rollout.overlong_prompts == "drop" else set()
+        self._given, self.prompts = prompts, kept_prompts(prompts, self.dropped)
         auditor, bench = Auditor(progress), Bench(study.judges, remedy=SET_JUDGE)
         self.rollouts = {
-            folder: RollOut(
-                folder, partial(plan_rollouts, job.model, job.options, prompts), auditor, [job.made_in]
-            )
+            folder: RollOut(folder, partial(self._plan, job), auditor, [job.made_in])
             for folder, job in self.jobs.items()
             if job.model not in study.stored
         }
@@ -82,6 +88,24 @@ class Evaluation:
             Stage.of("rollout", list(self.rollouts.values()), self._rollout_forecast),
             replace(Stage.of("judge", self.verdicts, self._judge_forecast), prepare=self._examine_judge),
         ]
+
+    def _overlong(self, prompts: Sequence[Prompt], base: Subject | None) -> set[str]:
+        """The prompts that are too long for any model under any template. The base stands in for adapters."""
+        found = set[str]()
+        if base:
+            for options in self.study.generations:
+                as_trained = options.model_copy(update={"template": options.template or base.template})
+                found.update(encode_for(base.model, prompts, as_trained).overlong)
+            return found
+        for job in self.jobs.values():
+            if job.model in self.study.stored:
+                found.update({each.id for each in prompts}.intersection(open_rollouts(job.model).dropped))
+            else:
+                found.update(encode_for(job.model, prompts, job.options).overlong)
+        return found
+
+    def _plan(self, job: Job) -> RolloutPlan:
+        return plan_rollouts(job.model, job.options, self._given).without(self.dropped)
 
     def match(self) -> None:
         """Refuse unmatched arms now. The report would do so too, but only after all the rollouts."""
@@ -110,6 +134,7 @@ class Evaluation:
         options = with_hardware_defaults(self.study.rollout)
         sampling = options.sampling
         work = f"{len(self.prompts):,} prompts × {sampling.rollouts} on {options.engine.backend}"
+        work += f" ({len(self.dropped):,} more dropped as too long)" if self.dropped else ""
         most = len(due) * len(self.prompts) * sampling.rollouts * sampling.max_new_tokens
         return Forecast(f"{work}, at most {most:,} new tokens in all" if due else work)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from toolkit.errors import InputError
 from toolkit.evaluation.comparison.arms import ArmLike, check_name, sources_of
 from toolkit.evaluation.rollouts import run
-from toolkit.evaluation.rollouts.plan import RolloutPlan, plan_rollouts
+from toolkit.evaluation.rollouts.plan import RolloutPlan, plan_together
 from toolkit.evaluation.settings import RolloutOptions
 from toolkit.experiments.arms import name_models, name_seeds
 from toolkit.manifest import Manifest
@@ -33,6 +34,8 @@ class RolloutResult:
     prompts: int
     rollouts: int
     finish_reasons: dict[str, int]
+    dropped_prompts: list[str]
+    """The ids of the prompts that were left out of every arm as too long. `prompts` does not count them."""
 
 
 def roll_out(
@@ -59,13 +62,12 @@ def roll_out(
     arms = models if isinstance(models, Mapping) else name_models(models)
     if not arms:
         raise InputError("the models", "are none", "Name a model or an adapter.")
-    jobs, prompts = dict[Path, RolloutPlan](), None
-    for name, arm in arms.items():
+    for name in arms:
         check_name(name)
-        folder, plans = Path(output, name if len(arms) > 1 else ""), []
-        for model in sources_of(arm):
-            plans.append(plan_rollouts(model, options or RolloutOptions(), prompts))
-            prompts = plans[-1].prompts
+    sources, jobs = {name: sources_of(arm) for name, arm in arms.items()}, dict[Path, RolloutPlan]()
+    planned = iter(plan_together(list(chain(*sources.values())), options or RolloutOptions()))
+    for name, own in sources.items():
+        folder, plans = Path(output, name if len(arms) > 1 else ""), list(islice(planned, len(own)))
         seeds = name_seeds([plan.origin for plan in plans]) if len(plans) > 1 else [""]
         jobs |= {folder / seed: plan for seed, plan in zip(seeds, plans, strict=True)}
     return [_result(*done) for done in run.roll_out(jobs, progress, overwrite=overwrite).items()]
@@ -81,4 +83,5 @@ def _result(folder: Path, manifest: Manifest) -> RolloutResult:
         prompts=manifest.factors["prompts"]["count"],
         rollouts=sum(manifest.counts.values()),
         finish_reasons={ending: manifest.counts.get(ending, 0) for ending in ("stop", "length", "filtered")},
+        dropped_prompts=manifest.settings.get("dropped_prompts", []),
     )

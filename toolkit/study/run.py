@@ -107,7 +107,7 @@ def run_study(
     root, prompts = folder.resolve(), load_prompts(study.rollout.prompts or [bundled.DEMO_PROMPTS])
     if not study.stored:  # stored rollouts bring their own prompts
         _check_prompts(study, prompts)
-    made = _to_train(study, root, prompts, overwrite, progress) if study.arms else _given(study)
+    made = _to_train(study, root, overwrite, progress) if study.arms else _given(study)
     if HELD_OUT_LOSS in (*study.report.measures, study.report.headline) and (made.no_loss or not study.arms):
         remedy = made.no_loss or "Only a study that trains its arms measures it."
         raise InputError("report", f"asks for {HELD_OUT_LOSS}, which this study does not measure", remedy)
@@ -242,9 +242,7 @@ class _Made:
     """The report's note, if arms are trained and held-out loss is not measured."""
 
 
-def _to_train(
-    study: Study, folder: Path, prompts: list[Prompt], overwrite: bool, progress: Progress
-) -> _Made:
+def _to_train(study: Study, folder: Path, overwrite: bool, progress: Progress) -> _Made:
     from toolkit.study.held_out import HoldOut  # these are slow to import
     from toolkit.study.loss_stage import loss_stage
     from toolkit.study.training_stages import Runs, training_stages
@@ -261,7 +259,7 @@ def _to_train(
             check_strict(each)
 
     def stages(evaluation: Evaluation) -> list[Stage]:
-        direction, audit, train = training_stages(runs, prompts)
+        direction, audit, train = training_stages(runs, evaluation.prompts)
         loss = loss_stage(runs, held_out, list(evaluation.rollouts.values()))
         audit = replace(audit, require=check_edits)
         return [*data_stages(data, progress), held_out.stage, direction, audit, train, loss]

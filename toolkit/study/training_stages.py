@@ -24,7 +24,7 @@ from toolkit.checkpoints import Checkpoint, find_checkpoint, find_model
 from toolkit.data.yaml_file import read_versioned_yaml, read_yaml
 from toolkit.errors import InputError
 from toolkit.evaluation.prompts.record import Prompt
-from toolkit.evaluation.rollouts.plan import Encoded, encode_prompts
+from toolkit.evaluation.rollouts.plan import Encoded, encode_for
 from toolkit.manifest import MANIFEST, Factors, file_sha256, fingerprint
 from toolkit.models.directions import parse_layers
 from toolkit.models.hardware import has_gpu
@@ -268,7 +268,7 @@ def _encode(runs: Runs, prompts: Sequence[Prompt]) -> list[Encoded]:
     """The prompts as the base model would receive them under each of the study's templates."""
     base, trained_under = runs.base.pinned, runs.common.run.chat_template
     return [
-        encode_prompts(base, prompts, each.template or trained_under, each.system, each.prefill)
+        encode_for(base, prompts, each.model_copy(update={"template": each.template or trained_under}))
         for each in runs.study.generations
     ]
 

@@ -45,6 +45,11 @@ class RolledOut:
         return Audit.model_validate(found) if found else None
 
     @property
+    def dropped(self) -> list[str]:
+        """The ids of the prompts that were left out as too long."""
+        return list(self.manifest.settings.get("dropped_prompts", ()))
+
+    @property
     def logs(self) -> str:
         """The files that the rollouts were imported from, for a message."""
         return ", ".join(each.path for each in self.manifest.inputs.values())

@@ -15,7 +15,7 @@ FACTORS = {
     "base": "Train both arms from one base model",
     "training": "Train both arms with one recipe and template",
     "row_order": "Train both arms with the same seeds, on the same rows",
-    "prompts": "Use the same prompts for both arms",
+    "prompts": "Use the same prompts for both arms (if overlong ones are dropped, in one command)",
     "template": "Pin one template with --template",
     "sampling": "Roll out both arms with the same sampling settings",
     "backend": "Roll out both arms on one back end, in one precision",

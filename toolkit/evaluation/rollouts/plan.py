@@ -4,8 +4,9 @@ A plan holds the prompts as token ids, any steering vectors, and the identity by
 recognised as the same run.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -55,6 +56,23 @@ class Encoded:
     stop_ids: list[int]
     conversations: dict[str, Conversation] = field(default_factory=dict)
     """What each prompt's ids were made from, by its id, for the audit."""
+
+    @property
+    def overlong(self) -> list[str]:
+        """The ids of the prompts that fill the model's context, and so leave no room for a reply."""
+        limit = self.checkpoint.context_length() or math.inf
+        return [
+            name for name, ids in zip(self.conversations, self.prompt_ids, strict=True) if len(ids) >= limit
+        ]
+
+    def without(self, dropped: Collection[str]) -> Self:
+        places = [place for place, name in enumerate(self.conversations) if name not in dropped]
+        return replace(
+            self,
+            prompt_ids=[self.prompt_ids[place] for place in places],
+            prefills=[self.prefills[place] for place in places],
+            conversations={name: each for name, each in self.conversations.items() if name not in dropped},
+        )
 
     @cached_property
     def weights_id(self) -> str:
@@ -109,8 +127,11 @@ def encode_prompts(
     template: str | None,
     system: str | None,
     prefill: str | None,
+    *,
+    allow_overlong: bool = False,
+    remedy: str = "Shorten or remove the prompt.",
 ) -> Encoded:
-    """Find the checkpoint and tokenize the prompts. A prompt that leaves no room for a reply is refused."""
+    """Find the checkpoint and tokenize the prompts. By default, one that fills the context is refused."""
     checkpoint = find_model(model)
     base, training = checkpoint.base(), checkpoint.training()
     if training and training.factors["base"]["weights"] != base.weights_id():
@@ -125,9 +146,9 @@ def encode_prompts(
     prompt_ids = [plain.format.tokenize(text + prefill).ids for text in texts]
     limit = checkpoint.context_length()
     for prompt, ids in zip(prompts, prompt_ids, strict=True):
-        if not ids or (limit and len(ids) >= limit):
+        if not ids or (limit and len(ids) >= limit and not allow_overlong):
             cause = f"has {len(ids):,} tokens, which leaves {checkpoint.name} no way to reply"
-            raise InputError(f"prompt {prompt.id}", cause, "Shorten or remove the prompt.")
+            raise InputError(f"prompt {prompt.id}", cause, remedy)
 
     return Encoded(
         checkpoint,
@@ -218,6 +239,17 @@ class RolloutPlan:
     notices: tuple[str, ...] = ()
     """Messages that tell the user which defaults were chosen for them."""
     steered: Steered | None = None
+    dropped: tuple[str, ...] = ()
+    """The ids of the prompts that were left out as too long, for this model or for another arm."""
+
+    def without(self, overlong: Collection[str]) -> Self:
+        """This plan with those prompts left out and counted."""
+        if not overlong:
+            return self
+        assert self.encoded is not None  # a chat API's prompts are never dropped
+        dropped = tuple(sorted({*self.dropped, *overlong}))
+        prompts = kept_prompts(self.prompts, dropped)
+        return replace(self, prompts=prompts, encoded=self.encoded.without(dropped), dropped=dropped)
 
     def with_steering(self, steering: SteeringOptions) -> Self:
         """This unsteered plan with steering added. A sweep uses it to encode its prompts only once."""
@@ -305,6 +337,39 @@ class RolloutPlan:
         return next((v for k, v in names.items() if checkpoint.name in (k, str(Path(k).resolve()))), None)
 
 
+def kept_prompts(prompts: Sequence[Prompt], dropped: Collection[str]) -> list[Prompt]:
+    kept = [prompt for prompt in prompts if prompt.id not in dropped]
+    if not kept:
+        cause = "are all too long for a model's context"
+        raise InputError("the prompts", cause, "Use shorter ones, or a model with a longer context.")
+    return kept
+
+
+def plan_together(
+    models: Sequence[str | Path], options: RolloutOptions, dropped: Collection[str] = ()
+) -> list[RolloutPlan]:
+    """Plan the models on the same prompts. All lose those that any of them drops, and those in `dropped`."""
+    prompts = load_prompts(options.prompts) if options.prompts and models else None
+    plans = [plan_rollouts(model, options, prompts) for model in models]
+    given = {prompt.id for plan in plans for prompt in plan.prompts}
+    overlong = given.intersection(dropped).union(*(plan.dropped for plan in plans))
+    return [plan.without(overlong) for plan in plans]
+
+
+def encode_for(model: str | Path, prompts: Sequence[Prompt], options: RolloutOptions) -> Encoded:
+    """The prompts as a run with these options would send them. Any that it would drop are still there."""
+    return encode_prompts(
+        model,
+        prompts,
+        options.template,
+        options.system,
+        options.prefill,
+        allow_overlong=options.overlong_prompts == "drop",
+        remedy="Shorten or remove the prompt. `rollout` and `compare` can leave it out of every arm with "
+        "--overlong-prompts drop, and a study with rollout.overlong_prompts.",
+    )
+
+
 def plan_rollouts(
     model: str | Path, options: RolloutOptions, prompts: Sequence[Prompt] | None = None
 ) -> RolloutPlan:
@@ -332,7 +397,7 @@ def plan_rollouts(
 
     encoded = None
     if options.engine.backend != "chat":
-        encoded = encode_prompts(model, prompts, options.template, options.system, options.prefill)
+        encoded = encode_for(model, prompts, options)
         if options.engine.backend == "vllm":
             check_temperature(options.sampling)
             if encoded.checkpoint.is_adapter:
@@ -340,6 +405,7 @@ def plan_rollouts(
     settled = with_hardware_defaults(options)
     notices = tuple(_notices(options, settled, prompts, source, encoded))
     plan = RolloutPlan(str(model), settled, prompts, source, encoded, notices)
+    plan = plan.without(encoded.overlong if encoded else ())
     return plan.with_steering(options.steering) if options.steering else plan
 
 

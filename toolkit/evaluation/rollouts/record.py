@@ -1,6 +1,6 @@
 """The record of one rollout, and reading a folder of rollouts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from toolkit.data.jsonl import read_objects
 from toolkit.data.reasoning import Reply, split_reply
-from toolkit.errors import InputError
+from toolkit.errors import InputError, clip
 from toolkit.evaluation.prompts.record import Harm, Prompt
 from toolkit.evaluation.rollouts.columns import read_columns
 from toolkit.llm.replies import FinishReason
@@ -122,3 +122,9 @@ def iter_rollouts(folder: str | Path, manifest: Manifest | None = None) -> Itera
             messages = Prompt(rollout.prompt_id, rollout.prompt).conversation(system).messages
             rollout = rollout.model_copy(update={"messages": tuple(messages)})
         yield rollout
+
+
+def dropped_prompts(dropped: Sequence[str], kept: int) -> str:
+    """A sentence on the prompts that `--overlong-prompts drop` left out, for a warning or a report."""
+    count = f"{len(dropped):,} of {len(dropped) + kept:,} prompts"
+    return f"Dropped {count} as too long for a model's context: {clip(', '.join(dropped))}."

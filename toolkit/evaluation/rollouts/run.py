@@ -27,7 +27,7 @@ from toolkit.evaluation.rollouts.engines import (
     with_vllm,
 )
 from toolkit.evaluation.rollouts.plan import Encoded, RolloutPlan
-from toolkit.evaluation.rollouts.record import ROLLOUTS, finished_rollouts
+from toolkit.evaluation.rollouts.record import ROLLOUTS, dropped_prompts, finished_rollouts
 from toolkit.evaluation.rollouts.store import (
     Journal,
     finished,
@@ -65,10 +65,13 @@ class Auditor:
 
     def check(self, plan: RolloutPlan) -> dict[str, Any]:
         """The manifest's `audit` and `overlap`. Raises `AuditError` for an error that is not accepted."""
-        for notice in plan.notices:
+        notices = dict.fromkeys(plan.notices, logging.INFO)
+        if plan.dropped:
+            notices[dropped_prompts(plan.dropped, len(plan.prompts))] = logging.WARNING
+        for notice, level in notices.items():
             if notice not in self._told:
                 self._told.add(notice)
-                logger.info("%s", notice)
+                logger.log(level, "%s", notice)
         if plan.encoded is None:
             return {"audit": None, "overlap": None}
         source = plan.options.data or (plan.training.inputs["dataset"] if plan.training else None)
@@ -246,6 +249,7 @@ def _settings(plan: RolloutPlan) -> dict[str, Any]:
         "system": options.system,
         "prefill": options.prefill,
         "prompts": plan.source,
+        **({"dropped_prompts": list(plan.dropped)} if plan.dropped else {}),
         "backend": options.engine.backend,
         "dtype": options.engine.dtype or UNKNOWN,
         "engine": options.engine.settings(),

@@ -11,6 +11,7 @@ from toolkit.evaluation.comparison.results import Difference, Estimates
 from toolkit.evaluation.judging.judges import PATTERNS, RULES
 from toolkit.evaluation.judging.packs import VEA
 from toolkit.evaluation.judging.refusal_rules import outdated_rules
+from toolkit.evaluation.rollouts.record import dropped_prompts
 from toolkit.experiments.compare.corrected import as_corrected, has_corrected
 from toolkit.experiments.compare.findings import Arms, could_overturn
 from toolkit.manifest import UNKNOWN
@@ -187,6 +188,11 @@ def _model_caveats(runs: Sequence[Run]) -> Iterator[Caveat]:
                 status = "accepted error" if is_error else finding.severity
                 text = f"the audit found {finding.code} ({status}; {audit.scope(finding)})."
                 yield Caveat(Rank.LIMITS if is_error else Rank.EXPLAINS, text)
+        if rolled_out.dropped:
+            kept = rolled_out.manifest.factors["prompts"]["count"]
+            share = len(rolled_out.dropped) / (len(rolled_out.dropped) + kept)
+            text = f"no rate covers the longest prompts. {dropped_prompts(rolled_out.dropped, kept)}"
+            yield Caveat(_rank_of(share, is_left_out=False), text)
         overlap = settings["overlap"]
         if overlap:
             text = f"the training mix holds {len(overlap):,} of the prompts, such as {overlap[0]}."

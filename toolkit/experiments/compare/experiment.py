@@ -23,7 +23,7 @@ from toolkit.evaluation.judging.packs import Behaviours, Carried, judged_with, t
 from toolkit.evaluation.judging.run import OFFLINE, Bench
 from toolkit.evaluation.judging.verdicts import VERDICTS
 from toolkit.evaluation.named_files import named_files
-from toolkit.evaluation.rollouts.plan import RolloutPlan, plan_rollouts
+from toolkit.evaluation.rollouts.plan import RolloutPlan, plan_together
 from toolkit.evaluation.rollouts.run import rollout_steps
 from toolkit.evaluation.settings import ReportOptions, RolloutOptions
 from toolkit.experiments.arms import name_seeds
@@ -156,16 +156,17 @@ def _plan_sources(
         raise InputError("compare", cause, "Leave them out, or name checkpoints to roll out afresh.")
     if options and options.engine.backend == "chat":
         raise InputError("compare", "takes no chat API", "Run `toolkit rollout`, and compare its folders.")
-    prompts = None
-    sources: dict[str, list[_Source]] = {name: [] for name in arms}
+    given, options = [item for items in arms.values() for item in items], options or RolloutOptions()
+    stored = (_rollouts_of(item) for item in given if not isinstance(item, Checkpoint))
+    dropped = [
+        name for each in stored if each and options.overlong_prompts == "drop" for name in each.dropped
+    ]
+    plans = iter(
+        plan_together([item.pinned for item in given if isinstance(item, Checkpoint)], options, dropped)
+    )
+    sources: dict[str, list[_Source]] = {}
     for name, items in arms.items():
-        for item in items:
-            if isinstance(item, Checkpoint):
-                plan = plan_rollouts(item.pinned, options or RolloutOptions(), prompts)
-                prompts = plan.prompts
-                sources[name].append(plan)
-            else:
-                sources[name].append(item)
+        sources[name] = [next(plans) if isinstance(item, Checkpoint) else item for item in items]
         sources[name].sort(key=lambda source: source.origin.seed or 0)
     return sources
 
