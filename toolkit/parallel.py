@@ -154,6 +154,24 @@ def tethered(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
         try:
             yield process
         finally:
+            # A launcher's ranks have process groups of their own, and one that hangs in NCCL outlasts SIGTERM.
+            stack.enter_context(_killing_descendants(process))
             os.killpg(watcher.pid, signal.SIGTERM)
             with suppress(TimeoutExpired):
                 process.wait(_GRACE_SECONDS)
+
+
+@contextmanager
+def _killing_descendants(process: Popen[bytes]) -> Iterator[None]:
+    """After the block, kill those of a process's present descendants that are still running."""
+    import psutil
+
+    descendants = []
+    with suppress(psutil.Error):
+        descendants = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    try:
+        yield
+    finally:
+        for each in descendants:
+            with suppress(psutil.Error):
+                each.kill()

@@ -24,6 +24,12 @@ def check_machine(
     *,
     only: Sequence[str] = setting((), f"Checks to run, of {', '.join(CHECKS)}. Default: all.", "A,B,..."),
     skip: Sequence[str] = setting((), "Checks to leave out.", "A,B,..."),
+    attention: str | None = setting(
+        None,
+        "Attention kernel to train with. flash_attention_2 downloads a prebuilt one, as the OLMo recipes do. "
+        "Default: FlashAttention if it is installed or cached, else sdpa.",
+        "NAME",
+    ),
     vllm: Annotated[Given[Engine], _VLLM],
     timeout: float = setting(DEFAULT_TIMEOUT, "Time limit for each check.", "SECONDS"),
     as_json: bool = o.JSON,
@@ -33,7 +39,9 @@ def check_machine(
 
     Example: toolkit check-machine --skip vllm
     """
-    report = toolkit.check_machine(only=only, skip=skip, vllm=vllm.build(backend="vllm"), timeout=timeout)
+    report = toolkit.check_machine(
+        only=only, skip=skip, attention=attention, vllm=vllm.build(backend="vllm"), timeout=timeout
+    )
     if as_json:
         say_json(report.model_dump(mode="json"))
     else:

@@ -29,7 +29,7 @@ class Bench:
     def hardware(self) -> Hardware:
         from toolkit.machine.devices import describe_hardware
 
-        return describe_hardware()
+        return describe_hardware(self.job.attention)
 
     @property
     def dtype(self) -> str:
@@ -53,6 +53,7 @@ class Bench:
             "dataset": str(specimen.save_rows(self.new_folder(), specimen.ROW_WORDS)),
             "encoded_cache": str(self.new_folder()),
             "dtype": self.dtype,
+            "attn_implementation": self.job.attention,
             "global_batch_size": 8,
             "max_steps": STEPS,
             "warmup_steps": 0,

@@ -44,6 +44,11 @@ CHECKS = {
         _TRAINING,
         "Rows that share a pass may attend to each other. Train with --per_device_train_batch_size 1.",
     ),
+    "flash": Entry(
+        "training:flash",
+        _TRAINING,
+        "If the kernel could not be loaded, the log says why. Train with --attn_implementation sdpa.",
+    ),
     "steering": Entry(
         "training:steering",
         _TRAINING,
@@ -84,7 +89,8 @@ _KNOWN_ERRORS = {
         "Install a build of torch for this GPU, and for a CUDA release that its driver supports."
     ),
     r"out of memory|Free memory on device|busy or unavailable": (
-        "Stop any other job on the GPUs, or choose free ones with CUDA_VISIBLE_DEVICES."
+        "Stop any other job on the GPUs, or choose free ones with CUDA_VISIBLE_DEVICES. They must not be in "
+        "exclusive mode."
     ),
     r"/dev/shm|shared memory segment": "Give the container more shared memory, as with --shm-size 16g.",
     r"No space left": "Free a few GB in the temporary folder, or set TMPDIR.",

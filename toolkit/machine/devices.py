@@ -1,19 +1,19 @@
 """The devices as torch sees them, and the check that it can use every GPU."""
 
 import os
-from importlib.util import find_spec
 
 import torch
 
 from toolkit.errors import counted
 from toolkit.machine.bench import Bench
 from toolkit.machine.results import Figure, Gpu, Hardware, Measured, Skipped
-from toolkit.models.hardware import fastest_attention, fastest_dtype, has_gpu
+from toolkit.models.attention import choose_attention
+from toolkit.models.hardware import fastest_dtype, has_gpu
 
 _MOST_THREADS = 8
 
 
-def describe_hardware() -> Hardware:
+def describe_hardware(asked_attention: str | None) -> Hardware:
     # A container sees all of its host's cores, and a thread for each makes small tensors very slow.
     torch.set_num_threads(min(torch.get_num_threads(), _MOST_THREADS))
     gpus = []
@@ -21,7 +21,7 @@ def describe_hardware() -> Hardware:
         free, total = torch.cuda.mem_get_info(index)
         gpus.append(Gpu(name=torch.cuda.get_device_name(index), memory=total, free_memory=free))
     accelerator, dtype = torch.accelerator.current_accelerator(), fastest_dtype()
-    attention = fastest_attention("olmo3", dtype, not has_gpu()) if find_spec("transformers") else None
+    attention = choose_attention({"model_type": "olmo3"}, dtype, not has_gpu(), asked_attention)
     return Hardware(
         device=accelerator.type if accelerator and has_gpu() else "cpu",
         gpus=gpus,

@@ -17,6 +17,7 @@ class Job(Record):
     folder: Path
     logs: Path
     machine: Machine
+    attention: str | None
     vllm: Engine
     names: list[str]
     """The checks to run, in order."""

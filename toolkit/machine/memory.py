@@ -51,7 +51,7 @@ def memory(bench: Bench) -> Measured:
     what = "allocated" if device == "cuda" else "in live tensors"
     return Measured(
         detail=f"{peaks[0] / 2**20:,.0f} MB {what}, {estimate / 2**20:,.0f} MB estimated; {run.ran_on}",
-        figures=[Figure(name="peak over estimate", value=peaks[0] / estimate, at_least=0.6, at_most=1.25)],
+        figures=[Figure(name="peak over estimate", value=peaks[0] / estimate, at_least=0.5, at_most=1.1)],
     )
 
 

@@ -16,14 +16,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
-
 from toolkit.errors import InputError, clip
 from toolkit.machine.catalogue import CHECKS, DEFAULT_TIMEOUT, remedy_for
 from toolkit.machine.job import KEY_VALUE_HEADS, START, Job
 from toolkit.machine.results import Check, Hardware, MachineReport
 from toolkit.machine.system import describe_machine
 from toolkit.models.settings import Engine
+from toolkit.models.vllm_process import find_vllm
 from toolkit.parallel import tethered
 from toolkit.progress import Progress, silent
 
@@ -34,17 +33,20 @@ def check_machine(
     *,
     only: Collection[str] = (),
     skip: Collection[str] = (),
+    attention: str | None = None,
     vllm: Engine | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> MachineReport:
-    """Check that training and generation give the right numbers on this machine. Nothing is downloaded.
+    """Check that training and generation give the right numbers on this machine.
 
-    A check that fails, crashes or hangs is reported, and the others still run.
+    A check that fails, crashes or hangs is reported, and the others still run. Nothing is downloaded,
+    unless `attention` asks for a kernel from the Hub.
 
     Args:
         only: The names of the checks to run, such as `["zero3", "vllm"]`. By default all are run.
         skip: The names of checks to leave out.
+        attention: The attention kernel to train with, as in a recipe's `attn_implementation`.
         vllm: How to start vLLM, as in `Engine(backend="vllm", vllm_executable=...)`.
         timeout: The seconds after which one check counts as hung.
         progress: Called with a task's name, the checks done and their number.
@@ -64,7 +66,8 @@ def check_machine(
 
     wanted = [name for name in CHECKS if name not in checks]
     with _folders() as (folder, logs):
-        job = Job(folder=folder, logs=logs, machine=machine, vllm=engine, names=[START, *wanted])
+        names = [START, *wanted]
+        job = Job(folder=folder, logs=logs, machine=machine, attention=attention, vllm=engine, names=names)
         for check in _run(job, timeout) if wanted else ():
             checks[check.name] = check
             progress("Checking the machine", len(checks.keys() & set(wanted)), len(wanted))
@@ -90,8 +93,6 @@ def _check_options(only: Collection[str], skip: Collection[str], engine: Engine,
         cause = f"is {engine.tensor_parallel}, and the small model has {KEY_VALUE_HEADS} key-value heads"
         raise InputError("--tensor-parallel", cause, f"Give at most {KEY_VALUE_HEADS}.")
     if engine.vllm_executable:
-        from toolkit.models.vllm_process import find_vllm
-
         find_vllm(engine)
 
 
@@ -131,20 +132,15 @@ def _run(job: Job, timeout: float) -> Iterator[Check]:
 def _worker(job: Job) -> Iterator["subprocess.Popen[bytes]"]:
     path = job.folder / "job.json"
     path.write_text(job.model_dump_json())
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    if job.attention is None:
+        environment["HF_HUB_OFFLINE"] = "1"
     command = [sys.executable, "-m", "toolkit.machine.worker", str(path)]
     with (
         job.log_of(job.names[0]).open("ab") as log,
         tethered(command, stdout=log, stderr=log, env=environment) as process,
     ):
-        try:
-            yield process
-        finally:
-            # A launcher's ranks have sessions of their own, and one that hangs in NCCL would keep its GPU.
-            with suppress(psutil.Error):
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
+        yield process
 
 
 def _wait_for(name: str, job: Job, process: "subprocess.Popen[bytes]", timeout: float) -> Check:

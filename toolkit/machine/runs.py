@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ from toolkit.training.recipe import load_recipe
 from toolkit.training.run import TrainingRun
 from toolkit.training.trainer import Trainer
 
+_SHORT_PASS_TOKENS = 200
+
 Watch = Callable[[Trainer], AbstractContextManager[object]]
 """Given the trainer, a context in which it trains."""
 
@@ -42,9 +45,18 @@ class Resumed(Record):
     resumed: Run
 
 
-def train(settings: dict[str, Any], output: Path, watch: Watch = nullcontext) -> Run:
+def train(
+    settings: dict[str, Any], output: Path, watch: Watch = nullcontext, *, accumulate: bool = False
+) -> Run:
+    """Train an adapter into `output`.
+
+    With `accumulate`, a pass holds only a few rows, as in a real run on long ones. A step then takes several
+    passes, not every step as many, and a rank may get no row in some.
+    """
     free_dropped_models()
     plan = prepare_training(load_recipe(**settings, output_dir=output))
+    if accumulate and plan.batching.is_packed:
+        vars(plan)["batching"] = replace(plan.batching, tokens_per_pass=_SHORT_PASS_TOKENS)
     with TrainingRun(plan) as run:
         trainer = run.build_trainer(run.load_model())
         counter = _Counter(trainer)
@@ -92,7 +104,8 @@ def train_and_resume(settings: dict[str, Any], folder: Path) -> Resumed:
         yield
 
     settings = settings | {"save_strategy": "steps", "save_steps": RESUME_STEP}
-    return Resumed(whole=train(settings, whole, copying), resumed=train(settings, resumed))
+    unbroken = train(settings, whole, copying, accumulate=True)
+    return Resumed(whole=unbroken, resumed=train(settings, resumed, accumulate=True))
 
 
 def launch(settings: dict[str, Any], folder: Path, config_name: str, ranks: int) -> Resumed:

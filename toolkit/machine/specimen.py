@@ -29,8 +29,9 @@ SMALL = {
     "head_dim": 128,  # OLMo 3's, since attention kernels are compiled for each
     "sliding_window": 32,
 }
-ROW_WORDS = [5, 150, 20, 60, 10, 90, 35, 25] * 4
-"""The length of each row's reasoning. With the template, every row is longer than the window."""
+ROW_WORDS = [1100, *[5, 100, 20, 40, 10, 60, 15] * 5][:32]
+"""The length of each row's reasoning. With the template, every row is longer than the window. The first spans
+many of a kernel's tiles, and reaches positions that bfloat16 cannot count."""
 
 _SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _WORDS = [
