@@ -154,7 +154,7 @@ def tethered(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
         try:
             yield process
         finally:
-            # A launcher's ranks have process groups of their own, and one that hangs in NCCL outlasts SIGTERM.
+            # A launcher's ranks have their own process groups, and one that hangs in NCCL outlasts SIGTERM.
             stack.enter_context(_killing_descendants(process))
             os.killpg(watcher.pid, signal.SIGTERM)
             with suppress(TimeoutExpired):

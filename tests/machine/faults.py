@@ -11,10 +11,9 @@ from pathlib import Path
 
 
 def window_ignored(patch):
-    from toolkit.training import packing
+    from transformers.models.olmo3 import modeling_olmo3
 
-    real = packing._attend_by_row
-    patch(packing, "_attend_by_row", lambda *given, **more: real(*given, **more | {"sliding_window": None}))
+    patch(modeling_olmo3, "create_sliding_window_causal_mask", modeling_olmo3.create_causal_mask)
 
 
 def window_off_by_one(patch):
@@ -52,17 +51,12 @@ def never_packed(patch):
     patch("toolkit.training.recipe.can_pack", lambda *_: False)
 
 
-def positions_rounded(patch):
-    """Rotary angles in bfloat16, as when a library casts a model's buffers along with its weights."""
-    import torch
-    from transformers.models.olmo3.modeling_olmo3 import Olmo3RotaryEmbedding
+def buffers_cast(patch):
+    """The rotary frequencies are cast to bfloat16 along with the weights."""
+    from toolkit.training import run
 
-    def forward(self, x, position_ids, layer_type):
-        angles = position_ids[..., None].to(x.dtype) * getattr(self, f"{layer_type}_inv_freq").to(x.dtype)
-        angles, scale = torch.cat([angles] * 2, -1).float(), getattr(self, f"{layer_type}_attention_scaling")
-        return angles.cos() * scale, angles.sin() * scale
-
-    patch(Olmo3RotaryEmbedding, "forward", forward)
+    real = run.load_base
+    patch(run, "load_base", lambda *given, **more: real(*given, **more).bfloat16())
 
 
 def never_in_bfloat16(patch):

@@ -1,4 +1,4 @@
-"""Run in vLLM's environment: says what vLLM makes of a `vllm serve` command line, its model and its adapters."""
+"""Run in vLLM's environment: says what vLLM makes of a command line, its model and its adapters."""
 
 import json
 import sys

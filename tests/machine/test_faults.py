@@ -1,4 +1,4 @@
-"""Each check catches the faults that it is there for. `-s` prints the figures that docs/check-machine.md cites."""
+"""Each check catches the faults that it is there for. `-s` prints the figures that the manual cites."""
 
 import copy
 import sys
@@ -34,7 +34,7 @@ def with_fault(bench, name, fault, monkeypatch):
     [
         ("float32", "window_off_by_one", "update against plain PyTorch"),
         ("bfloat16", "window_ignored", "update against float32"),
-        ("bfloat16", "positions_rounded", "update against float32"),
+        ("bfloat16", "buffers_cast", "rotary embedding's error at token 32,768"),
         ("bfloat16", "never_in_bfloat16", "update against float32"),
         ("packing", "rows_leak", "update against unpacked rows"),
         ("packing", "rows_leak_in_full_layers", "update against unpacked rows"),

@@ -105,6 +105,8 @@ class Run(Record):
     """The sequences that went through the model. Packed rows make one."""
     recomputed: float = 0.0
     """The share of the forward passes that were made again for the backward pass."""
+    rotary_error: float = 0.0
+    """The largest error in a rotary embedding at the end of a long row."""
     ran_on: str = ""
 
 

@@ -71,8 +71,19 @@ def train(
         steps=counts["steps"],
         sequences=counts["sequences"],
         recomputed=counts["inner"] / counts["passes"] - 1,
+        rotary_error=_rotary_error(trainer),
         ran_on=f"{plan.recipe.model.dtype} with {attention} on {where}",
     )
+
+
+def _rotary_error(trainer: Trainer) -> float:
+    """An engine that casts the frequencies to bfloat16 ruins long rows, and hardly changes short ones."""
+    used, device = trainer.model.get_decoder().rotary_emb, trainer.args.device
+    position, hidden = torch.tensor([[32_767]]), torch.zeros(1)
+    wanted = type(used)(used.config)(hidden, position, "full_attention")
+    # Not by calling the module, which ZeRO-3 would take for a part of a pass.
+    found = used.forward(hidden.to(device), position.to(device), "full_attention")
+    return float((torch.cat(found).cpu() - torch.cat(wanted)).abs().max())
 
 
 class _Counter(TrainerCallback):  # type: ignore[misc]

@@ -31,7 +31,7 @@ SMALL = {
 }
 ROW_WORDS = [1100, *[5, 100, 20, 40, 10, 60, 15] * 5][:32]
 """The length of each row's reasoning. With the template, every row is longer than the window. The first spans
-many of a kernel's tiles, and reaches positions that bfloat16 cannot count."""
+many of an attention kernel's tiles."""
 
 _SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _WORDS = [

@@ -44,7 +44,12 @@ def bfloat16(bench: Bench) -> Measured:
     run = bench.trained(**_UNPACKED)
     update, loss = _against(run, bench.reference(), "float32", "bfloat16")
     # bfloat16 has 8 bits of precision. A run that agrees better than this was not in bfloat16.
-    return Measured(detail=run.ran_on, figures=[update.model_copy(update={"at_least": 2**-10}), loss])
+    update = update.model_copy(update={"at_least": 2**-10})
+    return Measured(detail=run.ran_on, figures=[update, loss, _rotary(run)])
+
+
+def _rotary(run: Run) -> Figure:
+    return Figure(name="rotary embedding's error at token 32,768", value=run.rotary_error, at_most=0.05)
 
 
 def packing(bench: Bench) -> Measured:
@@ -116,7 +121,9 @@ def _launched(bench: Bench, engine: str) -> Measured:
     settings = bench.settings | changes | {"activation_checkpointing": True}
     both = runs.launch(settings, bench.new_folder(), config, ranks)
     figures = _against(both.whole, bench.reference(**changes), "plain PyTorch", bench.dtype)
-    return Measured(detail=both.whole.ran_on, figures=figures + _resuming(both, bench.dtype))
+    return Measured(
+        detail=both.whole.ran_on, figures=[*figures, _rotary(both.whole), *_resuming(both, bench.dtype)]
+    )
 
 
 def four_bit(bench: Bench) -> Measured:
