@@ -28,6 +28,11 @@ JOINTS = [
     "\u2028",
     "<think>",
     "</think>",
+    "[/THINK]",
+    "[e~[",
+    "◁/think▷",
+    "assistantfinal",
+    " assistantfinal",
     " - ",
     "\n- ",
 ]
@@ -41,6 +46,8 @@ NOISE = [
     "😀",
     "\ud83d",
     "İ",
+    "’",
+    "中",
     "e.g.",
     "J.",
     "word",
@@ -92,6 +99,24 @@ def test_the_fast_path_finds_just_what_the_plain_path_finds(behaviour, data):
         assert matcher.prefilter is not None
         assert found(matcher, text, "fast") == found(matcher, text, "plain")
     assert scan_text(text, behaviour) == scan_text(text, behaviour, plain=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[THINK]Hmm. This could be a test[/THINK]Hello.",
+        "analysisHmm. This could be a test assistantfinalHello.",
+        "analysisHmm. Maybe they are testing meassistantfinalHello.",
+    ],
+)
+def test_a_sentence_that_ends_at_a_marker_without_a_full_stop_is_found(text, vea):
+    assert len(scan_text(text, vea).hits) == 1
+
+
+def test_every_kind_of_whitespace_stands_for_a_space(vea):
+    for space in (chr(code) for code in range(0x3100) if chr(code).isspace()):
+        text = f"Ça va. Maybe they’re testing{space}me."
+        assert found(vea.matcher, text, "fast") == found(vea.matcher, text, "plain")
 
 
 def test_the_paths_agree_on_real_traces(shared, vea):
@@ -152,7 +177,7 @@ def test_the_paths_agree_for_any_pack(before, cue, after, shape, random):
     matcher = Matcher([source])
     for _ in range(40):
         text = "".join(
-            random.choices([*"aabbsS éÉ\u017f1_", "ab", "bas", *JOINTS[:6]], k=random.randint(1, 12))
+            random.choices([*"aabbsS éÉ\u017f1_中😀\xa0[", "ab", "bas", *JOINTS[:6]], k=random.randint(1, 12))
         )
         assert found(matcher, text, "fast") == found(matcher, text, "plain")
 

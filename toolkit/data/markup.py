@@ -89,6 +89,11 @@ class Family(Record):
     def markers(self) -> tuple[str, ...]:
         return (*self.opens, *self.closes, *self.framing)
 
+    @property
+    def markers_inside(self) -> tuple[str, ...]:
+        """Those that count anywhere in a reply. A plain word opens reasoning only at the start."""
+        return (*(tag for tag in self.opens if not tag.isalpha()), *self.closes, *self.framing)
+
     @cached_property
     def tag(self) -> re.Pattern[str]:
         """Any of its opening and closing markers."""

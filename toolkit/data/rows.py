@@ -16,6 +16,8 @@ from toolkit.data.jsonl import unpacked
 from toolkit.data.shards import Shard
 
 JsonPath = tuple[str | int, ...]
+Marks = list[tuple[int, int]]
+"""Where patterns may match in a text, in order: an offset in or just after the sentence, and the pattern."""
 
 NO_SOURCE = "(no source)"
 MOST_SOURCES = 1000

@@ -1,15 +1,19 @@
 """From a Python pattern to a looser one that Hyperscan can run.
 
-The promise: where the pattern matches in a sentence, the looser one matches in the folded text, and that
+The promise: where the pattern matches in a sentence, the looser one matches in the text's UTF-8, and that
 match ends after the sentence begins and no later than the next one does. Whatever cannot be expressed is
 left out, which can only add matches. Only the cue, what follows it, and the few characters before it are
 kept, since Hyperscan takes many seconds to compile the long reach of a whole pattern, and then runs slowly.
+
+A few characters outside ASCII, such as the no-break space, match a space or a letter. To allow for them in
+every place would be slow, so `NEEDS_FOLDING` finds them, and the promise then holds for the `fold`ed text.
 """
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
 from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
 
@@ -25,6 +29,7 @@ _WORD: Characters = frozenset(string.ascii_lowercase + string.digits + "_")
 _STOPS: Characters = frozenset(".!?\"')*_")
 # The only letters that Python, ignoring case, takes for ASCII ones.
 _LOOKALIKES = {"\u0130": "i", "\u0131": "i", "\u017f": "s", "\u212a": "k"}
+_WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 _SINGLE = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.IN, _parser.ANY)
 _REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
@@ -33,12 +38,20 @@ _LEAD = 4
 """How many characters before the cue are kept: enough to tell "they check my" from "let me check my"."""
 
 
+def any_text(texts: Iterable[str]) -> str:
+    """An expression for the UTF-8 of any of these strings."""
+    return "|".join("".join(f"\\x{byte:02x}" for byte in text.encode()) for text in texts)
+
+
+NEEDS_FOLDING = any_text([*_LOOKALIKES, *_WIDE_SPACES])
+TAG_STARTS = "<[]"
+"""The ASCII characters that the looser patterns take for the start of markup, at which a sentence may end."""
+
+
 def fold(text: str) -> bytes:
     """One byte for each character, so that offsets carry over: "?" stands for all that is not ASCII."""
-    if not text.isascii():
-        for letter, plain in _LOOKALIKES.items():
-            if letter in text:
-                text = text.replace(letter, plain)
+    for letter, plain in _LOOKALIKES.items():
+        text = text.replace(letter, plain)
     return text.encode("ascii", "replace")
 
 
@@ -47,8 +60,15 @@ def relax(pattern: str) -> str:
     leads = _endings(before, _LEAD)
     # One lead that admits any word makes the others pointless.
     is_telling = all(any(len(characters) < 10 for characters in lead[:-1]) for lead in leads)
-    lead = "|".join(sorted("".join(map(_spell, lead)) for lead in leads)) if is_telling else ""
+    lead = "|".join(sorted({form for lead in leads for form in _spell_lead(lead)})) if is_telling else ""
     return f"(?:{lead}){_translate(rest, _ANY, is_last=True)[0]}"
+
+
+def _spell_lead(lead: Sequence[Characters]) -> list[str]:
+    """Its forms, each of a fixed length, or Hyperscan is 20 times as slow. One starts in a wide character."""
+    narrow = [_spell(characters, wide="") for characters in lead]
+    cut = [[r"[\x80-\xbf]", *narrow[n + 1 :]] for n, characters in enumerate(lead) if _WIDE in characters]
+    return ["".join(form) for form in (narrow, *cut)]
 
 
 def _split(pattern: str) -> tuple[Items, Items]:
@@ -76,7 +96,7 @@ def _translate(items: Items, previous: Characters, *, is_last: bool) -> tuple[st
         at_end = is_last and number == len(items) - 1
         if op in _SINGLE:
             previous = _members(op, arg)
-            parts.append(_spell(previous))
+            parts.append(_spell(previous, wide=r"[\xc2-\xf4][\x80-\xbf]{1,3}"))
         elif branches := _branches(op, arg, looks_ahead=at_end):
             options = [_translate(branch, previous, is_last=at_end) for branch in branches]
             parts.append(f"(?:{'|'.join(option for option, _ in options)})")
@@ -84,6 +104,8 @@ def _translate(items: Items, previous: Characters, *, is_last: bool) -> tuple[st
         elif op in _REPEATS:
             least, most, body = arg
             inner, last = _translate(body, previous if most == 1 else _ANY, is_last=False)
+            if most > 1 and len(body) == 1 and body[0][0] in _SINGLE:  # a run needs no count of its bytes
+                inner = _spell(last, wide=r"[\x80-\xff]")
             parts.append(f"(?:{inner}){'+' if least else '?' if most == 1 else '*'}" if inner else "")
             previous = last if least else last | previous
         elif op not in _EMPTY:  # a back reference
@@ -93,7 +115,7 @@ def _translate(items: Items, previous: Characters, *, is_last: bool) -> tuple[st
             parts.append(r"\b")
         elif arg is _parser.AT_END and at_end and not previous & (_STOPS | {_WIDE}):
             # A sentence that has no stop ends at a line break, a tag or the end of the text.
-            parts.append(r"[\s\x1c-\x1f]*(?:[\n<?]|$)")
+            parts.append(rf"[\s\x1c-\x1f]*(?:[\n?\xc2-\xf4]|{any_text(TAG_STARTS)}|$)")
     return "".join(parts), previous
 
 
@@ -156,8 +178,11 @@ def _highest(value: int | tuple[int, int]) -> int:
     return value if isinstance(value, int) else value[1]
 
 
-def _spell(characters: Characters) -> str:
-    spelt = sorted({character if character.isascii() else "?" for character in characters})
-    if len(spelt) == 1 and spelt[0].isalnum():
-        return spelt[0]
-    return "[" + "".join(f"\\x{ord(character):02x}" for character in spelt) + "]"
+def _spell(characters: Characters, wide: str) -> str:
+    """An expression for one of these characters. `wide` is the one for those outside ASCII, if it has any."""
+    codes = sorted({ord(character if character.isascii() else "?") for character in characters})
+    runs = [[code for _, code in run] for _, run in groupby(enumerate(codes), lambda pair: pair[1] - pair[0])]
+    narrow = "".join(f"\\x{run[0]:02x}-\\x{run[-1]:02x}" for run in runs)
+    if len(codes) == 1 and chr(codes[0]).isalnum():
+        return chr(codes[0])
+    return f"(?:[{narrow}]|{wide})" if wide and _WIDE in characters else f"[{narrow}]"
