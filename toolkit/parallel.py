@@ -12,6 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any, TypeVar
@@ -77,6 +78,40 @@ def start_thread(target: Callable[[], object]) -> threading.Thread | None:
     except RuntimeError:
         return None
     return thread
+
+
+@contextmanager
+def one_behind() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yield a function that starts a job in a thread, once the job before it has ended.
+
+    The block's end waits for the last job. A job's exception is raised by whichever of the two comes next.
+    """
+    thread: threading.Thread | None = None
+    errors: list[Exception] = []
+
+    def run(job: Callable[[], object]) -> None:
+        try:
+            job()
+        except Exception as error:
+            errors.append(error)
+
+    def start(job: Callable[[], object]) -> None:
+        nonlocal thread
+        if thread:
+            thread.join()
+        if errors:
+            raise errors[0]
+        thread = start_thread(partial(run, job))
+        if thread is None:
+            job()
+
+    try:
+        yield start
+    finally:
+        if thread:
+            thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _workers_allowed(wanted: int) -> int:

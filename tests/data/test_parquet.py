@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import CLEAN, EDITED, FLAGGED, assistant, user
 from toolkit import InputError, apply_edits, filter_mix
-from toolkit.data.parquet import values_sha256
+from toolkit.data.parquet_writing import values_sha256
 
 REPLIES = [CLEAN, FLAGGED, CLEAN, CLEAN, FLAGGED]
 OTHERS = {

@@ -1,25 +1,28 @@
-"""Parquet shards: reading and writing them, changing one string of a record, and hashing their values."""
+"""Reading Parquet shards, in blocks of records that this process has read or ranges that a worker reads."""
 
-import base64
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from toolkit.data import jsonl
 from toolkit.data.jsonl import MAX_ROW_BYTES, TOO_LONG
 from toolkit.data.rows import place
 from toolkit.data.schemas import KNOWN_KEYS, is_text
-from toolkit.data.shards import Content, Shard
+from toolkit.data.shards import Content, Shard, open_content
 from toolkit.errors import InputError, first_line
 
 BATCH_ROWS = 256
-_ROW_GROUP_BYTES = 32 * 2**20
+_BATCH_BYTES = 32 * 2**20
+_WHOLE_GROUP_BYTES = 128 * 2**20
+"""The largest row group that one worker reads alone. The Hub's are of 100 MB."""
+_RANGE_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,19 @@ class ParquetBlock:
     location: str
 
     def entries(self) -> tuple[list[tuple[int, int, dict[str, Any]]], int]:
-        """The rows as dicts. Nested columns of no known schema, such as images, read as null to save time."""
-        with _refusing_damage(self.location):  # Arrow reads strings without checking that they are UTF-8
-            columns = [
-                column.to_pylist() if self._is_read(name, column) else [None] * len(column)
-                for name, column in zip(self.batch.schema.names, self.batch.columns, strict=True)
-            ]
-        values = (dict(zip(self.batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True))
+        """The rows as dicts, each with its line and offset, and how many there are."""
+        names = self.batch.schema.names
+        rows = zip(*map(self.values, range(len(names))), strict=True)
+        values = (dict(zip(names, row, strict=True)) for row in rows)
         return [(line, self.offset + line, value) for line, value in enumerate(values)], len(self.batch)
+
+    def values(self, index: int) -> list[Any]:
+        """One column's values. A nested column of no known schema, such as images, is null, to save time."""
+        column = self.batch.column(index)
+        if not self._is_read(self.batch.schema.names[index], column):
+            return [None] * len(column)
+        with refusing_damage(self.location):  # Arrow reads strings without checking that they are UTF-8
+            return list(column.to_pylist())
 
     def text_left_out(self) -> list[str]:
         """The columns that read as null although they hold text."""
@@ -56,32 +64,9 @@ class ParquetBlock:
         return pa.concat_batches([self.batch.slice(offset - self.offset, 1)])
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The schema, compression and row-group size that an edited shard takes over from its original."""
-
-    schema: pa.Schema
-    codec: str = "snappy"
-    group_rows: int = 1000
-
-
-def read_layout(shard: Shard, content: Content) -> Layout:
-    with _open(shard, content) as file:
-        if not file.metadata.num_rows:
-            return Layout(file.schema_arrow)
-        group = file.metadata.row_group(0)
-        codec = group.column(0).compression.lower().replace("uncompressed", "none").removesuffix("_raw")
-        return Layout(file.schema_arrow, codec, max(group.num_rows, 1))
-
-
 def read_batches(shard: Shard, content: Content) -> Iterator[pa.RecordBatch]:
-    with _open(shard, content) as file:
-        first = 1
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(_batch_rows(file, group, shard), [group], use_threads=False):
-                _check_sizes(batch, shard, first)
-                yield batch
-                first += len(batch)
+    with open_parquet(shard, content) as file:
+        yield from _batches_from(file, shard, group=0, offset=0)
 
 
 def parquet_blocks(shard: Shard, content: Content, named: frozenset[str]) -> Iterator[ParquetBlock]:
@@ -91,71 +76,83 @@ def parquet_blocks(shard: Shard, content: Content, named: frozenset[str]) -> Ite
         offset += len(batch)
 
 
-def write_batches(path: Path, layout: Layout, batches: Iterable[pa.RecordBatch]) -> None:
-    with pq.ParquetWriter(path, layout.schema, compression=layout.codec) as writer:
-        group: list[pa.RecordBatch] = []
-        rows = size = 0
-        for batch in batches:
-            group.append(batch)
-            rows, size = rows + len(batch), size + batch.nbytes
-            if rows >= layout.group_rows or size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group, layout.schema))
-                group, rows, size = [], 0, 0
-        if rows:
-            writer.write_table(pa.Table.from_batches(group, layout.schema))
+@dataclass(frozen=True)
+class ParquetRange:
+    """Consecutive records that a worker is to read from the file, which is far quicker than sending them."""
+
+    shard: Shard
+    start: int
+    end: int
+    named: frozenset[str]
+    share_read: float
+    """The share of the shard's records that lie before `end`."""
 
 
-def pack_record(record: pa.RecordBatch) -> str:
-    """A record as text for the edit log, in Arrow's own format so that no value is converted."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, record.schema.remove_metadata()) as writer:
-        writer.write_batch(record)
-    return base64.b64encode(sink.getvalue()).decode()
+def parquet_ranges(
+    shard: Shard, content: Content, path: Path, named: frozenset[str]
+) -> Iterator[ParquetRange]:
+    """Cut a shard that is at `path` into ranges: several small row groups, one, or a part of a huge one."""
+    with open_parquet(shard, content) as file:
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        sizes = [(group.num_rows, group.total_byte_size) for group in groups]
+    ends, rows, waiting = [0], 0, 0
+    for count, size in sizes:
+        if size > _WHOLE_GROUP_BYTES or count > 10 * _RANGE_ROWS:
+            step = min(max(count * _BATCH_BYTES // 2 // size, 1), _RANGE_ROWS)
+            ends += range(rows + step, rows + count, step)
+        rows, waiting = rows + count, waiting + size
+        if waiting >= jsonl.BLOCK_BYTES or rows - ends[-1] >= _RANGE_ROWS:
+            ends.append(rows)
+            waiting = 0
+    for start, end in zip(ends, [*ends[1:], rows], strict=True):
+        if start < end:
+            yield ParquetRange(replace(shard, spool=path), start, end, named, end / rows)
 
 
-def unpack_record(text: str, schema: pa.Schema) -> pa.RecordBatch:
-    """Raises ValueError unless the text is a sound record of this schema."""
-    try:
-        record = pa.ipc.open_stream(base64.b64decode(text)).read_next_batch()
-        record.validate(full=True)
-    except (pa.ArrowException, OSError, StopIteration) as error:
-        raise ValueError("the record is damaged") from error
-    if not record.schema.equals(schema):
-        raise ValueError("the record has other columns")
-    return record
+class RangeReader(ExitStack):
+    """Reads the ranges that one worker is given, and keeps its place in the file between them.
+
+    Parquet cannot seek within a row group. So where workers share a huge one, each decodes all of it, once.
+    """
+
+    _shard: Shard | None = None
+
+    def blocks(self, wanted: ParquetRange) -> Iterator[ParquetBlock]:
+        location = wanted.shard.location
+        with refusing_damage(location):
+            self._go_to(wanted)
+            while self._position < wanted.end:
+                batch = self._rest or next(self._batches, None)
+                if batch is None:
+                    raise pa.ArrowInvalid("it has fewer records than its footer says")
+                first = self._position
+                low, high = max(wanted.start - first, 0), min(wanted.end - first, len(batch))
+                self._position, self._rest = first + high, batch.slice(high)
+                if low < high:
+                    yield ParquetBlock(first + low, batch[low:high], wanted.named, location)
+
+    def _go_to(self, wanted: ParquetRange) -> None:
+        """Go to the start of the range's row group, unless the place is between that and the range."""
+        if wanted.shard != self._shard:
+            self.close()
+            self._shard, self._position = wanted.shard, -1
+            content = self.enter_context(open_content(wanted.shard))
+            self._file = self.enter_context(open_parquet(wanted.shard, content))
+            groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+            self._group_starts = [0, *accumulate(group.num_rows for group in groups)]
+        group = bisect_right(self._group_starts, wanted.start) - 1
+        if not self._group_starts[group] <= self._position <= wanted.start:
+            self._position, self._rest = self._group_starts[group], None
+            self._batches = _batches_from(self._file, wanted.shard, group, self._position)
 
 
-def string_at(record: pa.RecordBatch, path: Sequence[str | int]) -> Any:
-    value = record.column(path[0])[0].as_py()
-    for step in path[1:]:
-        value = value[step]
-    return value
-
-
-def with_string(record: pa.RecordBatch, path: Sequence[str | int], text: str) -> pa.RecordBatch:
-    """The record with one string replaced. No other value passes through Python, which could round it."""
-    index = record.schema.get_field_index(path[0])
-    column = _replaced(record.column(index), path[1:], text)
-    return record.set_column(index, record.schema.field(index), column)
-
-
-def _replaced(array: pa.Array, path: Sequence[str | int], text: str) -> pa.Array:
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return kind.wrap_array(_replaced(array.storage, path, text))
-    if not path:
-        return pa.array([text], kind)
-    if pa.types.is_struct(kind):
-        children = [array.field(index) for index in range(kind.num_fields)]
-        index = kind.get_field_index(path[0])
-        children[index] = _replaced(children[index], path[1:], text)
-        return pa.StructArray.from_arrays(children, fields=list(kind))
-    items, index = array.flatten(), int(path[0])
-    changed = _replaced(items[index : index + 1], path[1:], text)
-    items = pa.concat_arrays([items[:index], changed, items[index + 1 :]])
-    if pa.types.is_fixed_size_list(kind):
-        return pa.FixedSizeListArray.from_arrays(items, type=kind)
-    return type(array).from_arrays([0, len(items)], items, type=kind)
+def _batches_from(file: pq.ParquetFile, shard: Shard, group: int, offset: int) -> Iterator[pa.RecordBatch]:
+    """The batches from the start of a row group, which `offset` records precede, to the end of the file."""
+    for number in range(group, file.num_row_groups):
+        for batch in file.iter_batches(_batch_rows(file, number, shard), [number], use_threads=False):
+            _check_sizes(batch, shard, offset + 1)
+            yield batch
+            offset += len(batch)
 
 
 def _batch_rows(file: pq.ParquetFile, group: int, shard: Shard) -> int:
@@ -166,7 +163,7 @@ def _batch_rows(file: pq.ParquetFile, group: int, shard: Shard) -> int:
         first = 1 + sum(file.metadata.row_group(earlier).num_rows for earlier in range(group))
         where = f"{shard.location}, one of records {first} to {first + about.num_rows - 1}"
         raise InputError(place(shard, first, is_parquet=True) if about.num_rows == 1 else where, *TOO_LONG)
-    return int(max(min(BATCH_ROWS, _ROW_GROUP_BYTES // mean), 1))
+    return int(max(min(BATCH_ROWS, _BATCH_BYTES // mean), 1))
 
 
 def _check_sizes(batch: pa.RecordBatch, shard: Shard, first: int) -> None:
@@ -196,14 +193,14 @@ def _holds_text(array: pa.Array) -> bool:
 
 
 @contextmanager
-def _open(shard: Shard, content: Content) -> Iterator[pq.ParquetFile]:
-    with _refusing_damage(shard.location):
+def open_parquet(shard: Shard, content: Content) -> Iterator[pq.ParquetFile]:
+    with refusing_damage(shard.location):
         # Without a buffer, a row group is read whole, and some files are a single row group.
         yield pq.ParquetFile(content.stored, buffer_size=2**20, pre_buffer=False)
 
 
 @contextmanager
-def _refusing_damage(location: str) -> Iterator[None]:
+def refusing_damage(location: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -211,60 +208,3 @@ def _refusing_damage(location: str) -> Iterator[None]:
             raise InputError(location, "is nested deeper than Arrow reads", "Flatten its columns.") from None
         cause = f"is a damaged or cut Parquet file ({first_line(error)})"
         raise InputError(location, cause, "Download or write it again.") from None
-
-
-def values_sha256(batches: Iterable[pa.RecordBatch]) -> str:
-    """Hash a shard's values and their types, since no two Parquet writers produce the same bytes.
-
-    Edit logs record this hash, so its definition must never change.
-    """
-    parts: dict[str, Any] = defaultdict(hashlib.sha256)
-    for batch in batches:
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            _hash_array(column, repr(name), parts)
-    listing = "".join(f"{name} {part.hexdigest()}\n" for name, part in sorted(parts.items()))
-    return hashlib.sha256(listing.encode()).hexdigest()
-
-
-def _hash_array(array: pa.Array, name: str, parts: dict[str, Any]) -> None:
-    """Feed nulls, lengths and values to separate hashes, so that batch boundaries make no difference."""
-    import pyarrow.compute as pc  # slow to import, and a scan does not need it
-
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return _hash_array(array.storage, name, parts)
-    if pa.types.is_dictionary(kind):
-        return _hash_array(array.dictionary_decode(), name, parts)
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return _hash_array(array.cast(pa.large_binary()), name, parts)
-    if pa.types.is_map(kind):
-        entry = pa.struct([kind.key_field.with_name("key"), kind.item_field.with_name("value")])
-        return _hash_array(array.cast(pa.list_(entry)), name, parts)
-
-    parts[f"{name} nulls"].update(_fixed_bytes(array.is_null().cast(pa.uint8())))
-    array = array.drop_null() if array.null_count else array
-    if not len(array):
-        return None
-    if pa.types.is_struct(kind):
-        for field, child in zip(kind, array.flatten(), strict=True):
-            _hash_array(child, f"{name}.{field.name!r}", parts)
-    elif pa.types.is_nested(kind):
-        parts[f"{name} lengths"].update(_fixed_bytes(pc.list_value_length(array).cast(pa.int64())))
-        _hash_array(array.flatten(), f"{name}[]", parts)
-    elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        parts[f"{name} lengths"].update(_fixed_bytes(pc.binary_length(array).cast(pa.int64())))
-        parts[f"{name} {kind}"].update(_joined_bytes(array.cast(pa.large_binary())))
-    else:
-        parts[f"{name} {kind}"].update(_fixed_bytes(array.cast(pa.uint8()) if kind == pa.bool_() else array))
-    return None
-
-
-def _fixed_bytes(array: pa.Array) -> memoryview:
-    width = array.type.byte_width
-    return memoryview(array.buffers()[1] or b"")[array.offset * width : (array.offset + len(array)) * width]
-
-
-def _joined_bytes(array: pa.LargeBinaryArray) -> memoryview:
-    _, offsets, data = array.buffers()
-    bounds = memoryview(offsets).cast("q")
-    return memoryview(data or b"")[bounds[array.offset] : bounds[array.offset + len(array)]]

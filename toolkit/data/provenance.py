@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,49 @@ from toolkit.progress import Progress
 from toolkit.steps import Loss
 from toolkit.store import Store
 
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**18
 
 
 def inputs_of(mix: Mix, progress: Progress) -> dict[str, Input]:
     """Each local file of a mix with its hash. Hub shards, known by their commit, and pipes are left out."""
-    files = {shard.name: shard.path for shard in mix.shards if shard.path and not shard.spool}
-    inputs, done, total = {}, 0, sum(path.stat().st_size for path in files.values())
-    for name, path in files.items():
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                digest.update(chunk)
-                done += len(chunk)
-                progress("Hashing the input", done, total)
-        inputs[name] = Input(path=str(path.resolve()), sha256=digest.hexdigest())
-    return inputs
+    with InputHasher(mix) as hasher:
+        return hasher.finish(progress)
+
+
+class InputHasher(ExitStack):
+    """Makes `inputs_of` in step with a pass over the mix, so that a large one is read from disk once."""
+
+    def __init__(self, mix: Mix) -> None:
+        super().__init__()
+        files = {shard.name: shard.path for shard in mix.shards if shard.path and not shard.spool}
+        self._inputs: dict[str, Input] = {}
+        self._done, self._total = 0, sum(path.stat().st_size for path in files.values())
+        self._steps = self.enter_context(closing(self._hash(files)))
+
+    def following(self, progress: Progress) -> Progress:
+        """A `progress` that also hashes as large a share of the files as it is told has been read."""
+
+        def follow(task: str, done: int, total: int) -> None:
+            progress(task, done, total)
+            while self._done * total < done * self._total and next(self._steps, False):
+                pass
+
+        return follow
+
+    def finish(self, progress: Progress) -> dict[str, Input]:
+        for _ in self._steps:
+            progress("Hashing the input", self._done, self._total)
+        return self._inputs
+
+    def _hash(self, files: Mapping[str, Path]) -> Generator[bool, None, None]:
+        for name, path in files.items():
+            digest = hashlib.sha256()
+            with path.open("rb", buffering=0) as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    digest.update(chunk)
+                    self._done += len(chunk)
+                    yield True
+            self._inputs[name] = Input(path=str(path.resolve()), sha256=digest.hexdigest())
 
 
 def input_of(mix: Mix) -> Input:

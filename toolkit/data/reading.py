@@ -6,10 +6,11 @@ The reader also warns of fields that hold text and are not read, so that a rate 
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -17,21 +18,23 @@ from toolkit.data.jsonl import BOM, MAX_ROW_BYTES, TOO_LONG, BadRow, JsonBlock, 
 from toolkit.data.markup import markup
 from toolkit.data.mix import Mix, open_mix, open_rows
 from toolkit.data.mix import RowsLike as RowsLike
-from toolkit.data.rows import SIDES, JsonPath, Row, place, spell_path
+from toolkit.data.rows import SIDES, JsonPath, Marks, Row, Skimmed, place, spell_path
 from toolkit.data.schemas import PROMPT_KEYS, SOURCE_KEYS, TEMPLATE_KEYS, is_text, parse_source, parse_turns
-from toolkit.data.shards import Shard, open_content
+from toolkit.data.shards import Content, Shard, open_content
 from toolkit.data.turns import PARTIAL_LOSS
 from toolkit.errors import InputError
 from toolkit.parallel import batched, ordered_map
 from toolkit.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from toolkit.data.parquet import ParquetBlock
+    from toolkit.data.parquet import ParquetBlock, ParquetRange, RangeReader
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Block: TypeAlias = "JsonBlock | ParquetBlock"
+Mark: TypeAlias = Callable[[Iterable[memoryview]], list[Marks]]
+"""A prefilter: from texts in UTF-8 to the places in each where a pattern may match."""
 
 _BAD_LINES_SHOWN = 5
 _MOST_NAMED = 20
@@ -140,7 +143,7 @@ class Done(Generic[T]):
     """The result of the work on one block, and where that block lies."""
 
     result: T
-    block: "Block | HeldBlock"
+    block: "Block | HeldBlock | ParquetRange"
     first_row: int
     first_line: int
 
@@ -154,7 +157,7 @@ class _Task:
     """A block for a worker, and how many of the mix's bytes had been read when it was cut."""
 
     shard: Shard
-    block: "Block | HeldBlock"
+    block: "Block | HeldBlock | ParquetRange"
     bytes_read: int
 
     def place(self, line: int) -> str:
@@ -193,17 +196,28 @@ class Reader:
     def walk(self) -> Iterator[tuple[Block, Row]]:
         """Each row of a stored mix with the block that it came from, in this process."""
         for done in self.map(list, workers=1):
-            block = done.block
-            assert not isinstance(block, HeldBlock)  # `open_mix` refuses rows in memory
+            block = cast("Block", done.block)  # `open_mix` refuses rows in memory
             yield from ((block, done.numbered(row)) for row in done.result)
 
-    def map(self, work: Callable[[Iterator[Row]], T], *, workers: int | None = None) -> Iterator[Done[T]]:
-        """Give every block's rows to `work`, which must use them all, and yield its results in order."""
+    def map(
+        self, work: Callable[[Iterator[Row]], T], *, workers: int | None = None, mark: Mark | None = None
+    ) -> Iterator[Done[T]]:
+        """Give every block's rows to `work`, which must use them all, and yield its results in order.
+
+        With `mark`, Parquet is skimmed: `work` may not get the rows in which that finds nothing, and must
+        count each row as `stands_for` rows.
+        """
+        workers = 1 if self.mix.is_in_memory else workers  # sending a row costs as much as scanning it
+        with ExitStack() as stack:
+            worker = _Worker(self, work, mark, stack)
+            yield from self._in_order(ordered_map(worker.run, self._tasks(workers), workers))
+
+    def _in_order(self, results: Iterator[tuple[_Task, tuple[T, _Seen]]]) -> Iterator[Done[T]]:
+        """Number the blocks' rows, and tell the user what the workers saw."""
         total = sum(shard.size or 0 for shard in self.mix.shards)
         shard, rows, line, has_reply = None, 0, 1, False
         named: set[str] = set()
-        workers = 1 if self.mix.is_in_memory else workers  # sending a row costs as much as scanning it
-        for task, (result, seen) in ordered_map(partial(self._work_on, work), self._tasks(), workers):
+        for task, (result, seen) in results:
             if task.shard is not shard:
                 shard, line = task.shard, 1
             for number, fault in seen.faults:
@@ -227,7 +241,7 @@ class Reader:
             remedy = "Name an SFT mix, not a prompt file."
             raise InputError(self.mix.name, "has no assistant text in any row", remedy)
 
-    def _tasks(self) -> Iterator[_Task]:
+    def _tasks(self, workers: int | None) -> Iterator[_Task]:
         bytes_read = 0
         for shard in self.mix.shards:
             if shard.rows is not None:
@@ -235,27 +249,24 @@ class Reader:
                 yield from (_Task(shard, block, 0) for block in held)
                 continue
             with open_content(shard) as content:
-                blocks: Iterable[Block]
-                if content.form.layout == "parquet":
-                    from toolkit.data.parquet import parquet_blocks  # pyarrow is slow to import
-
-                    named = [*self.mix.text_fields, self.mix.source_field or "", *self.fields]
-                    columns = frozenset(named + [name.split(".")[0] for name in named])
-                    blocks = parquet_blocks(shard, content, columns)
-                else:
-                    blocks = json_blocks(shard, content)
-                for block in blocks:
-                    yield _Task(shard, block, bytes_read + content.position())
+                for block, position in self._blocks(shard, content, workers):
+                    yield _Task(shard, block, bytes_read + position)
             bytes_read += shard.size or 0
 
-    def _work_on(self, work: Callable[[Iterator[Row]], T], task: _Task) -> tuple[T, _Seen]:
-        """Runs in a worker process, so all that it learns must be returned."""
-        mix, seen, unread = self.mix, _Seen(), None
-        if self.warn:
-            named = [name.split(".")[0] for name in (mix.source_field or "", *self.fields)]
-            unread = UnreadFields(named, mix.text_fields, is_for_training=not self.offer_flags)
-            seen.unread = unread.found
-        return work(_parse(mix, task, seen, unread)), seen
+    def _blocks(
+        self, shard: Shard, content: Content, workers: int | None
+    ) -> Iterator[tuple["Block | ParquetRange", int]]:
+        """A shard's blocks, each with how many of the stored bytes lie before its end."""
+        if content.form.layout != "parquet":
+            return ((block, content.position()) for block in json_blocks(shard, content))
+        from toolkit.data.parquet import parquet_blocks, parquet_ranges  # pyarrow is slow to import
+
+        named = [*self.mix.text_fields, self.mix.source_field or "", *self.fields]
+        columns = frozenset(named + [name.split(".")[0] for name in named])
+        if workers == 1 or shard.size is None:
+            return ((block, content.position()) for block in parquet_blocks(shard, content, columns))
+        ranges, size = parquet_ranges(shard, content, Path(content.stored.name), columns), shard.size
+        return ((each, int(each.share_read * size)) for each in ranges)
 
     def _handle_bad_row(self, fault: BadRow, where: str) -> None:
         if (fault.cause, fault.remedy) == TOO_LONG:  # its end has not been read, so it cannot be passed over
@@ -280,34 +291,91 @@ def read_mix(path: Path, progress: Progress = silent) -> Iterator[Row]:
     return Reader(open_mix(path), progress, f"Reading {path.name}", offer_flags=False).rows()
 
 
-def _parse(mix: Mix, task: _Task, seen: _Seen, unread: UnreadFields | None) -> Iterator[Row]:
-    """The rows of one block. Counts and faults are recorded in `seen`."""
-    entries, seen.lines = task.block.entries()
-    table = markup()
-    for line, offset, entry in entries:
-        stored = entry if isinstance(entry, bytes) else None
-        if stored and len(stored) > MAX_ROW_BYTES:
-            seen.faults.append((line, BadRow(*TOO_LONG)))
-            return
-        try:
-            value = parse_object(entry) if isinstance(entry, bytes) else entry
-            turns, other_turns = parse_turns(value, mix.text_fields, table)
-            source = parse_source(value, mix.source_field)
-        except BadRow as fault:
-            if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
-                seen.faults.append((line, fault))
-                if not mix.allow_bad_lines:
+@dataclass
+class _Worker(Generic[T]):
+    """The part of a `Reader.map` that runs in worker processes, so all that it learns must be returned."""
+
+    reader: Reader
+    work: Callable[[Iterator[Row]], T]
+    mark: Mark | None
+    open_files: ExitStack
+
+    @cached_property
+    def _ranges(self) -> "RangeReader":
+        from toolkit.data.parquet import RangeReader
+
+        return self.open_files.enter_context(RangeReader())
+
+    def run(self, task: _Task) -> tuple[T, _Seen]:
+        reader, seen, unread = self.reader, _Seen(), None
+        if reader.warn:
+            named = [name.split(".")[0] for name in (reader.mix.source_field or "", *reader.fields)]
+            unread = UnreadFields(named, reader.mix.text_fields, is_for_training=not reader.offer_flags)
+            seen.unread = unread.found
+        return self.work(self._rows(task, seen, unread)), seen
+
+    def _rows(self, task: _Task, seen: _Seen, unread: UnreadFields | None) -> Iterator[Row]:
+        """The rows of one task. Counts and faults are recorded in `seen`."""
+        mix, table = self.reader.mix, markup()
+        for entries, left_out in self._entries(task, seen):
+            for line, offset, entry in entries:
+                stored = entry if isinstance(entry, bytes) else None
+                if stored and len(stored) > MAX_ROW_BYTES:
+                    seen.faults.append((line, BadRow(*TOO_LONG)))
                     return
-            continue
-        row = Row(seen.rows, task.shard, line, offset, stored, value, source, turns, other_turns)
-        if unread:
-            if not seen.rows and not isinstance(task.block, JsonBlock | HeldBlock):
-                for name in task.block.text_left_out():
-                    unread.note(row, (name,))
-            unread.look_at(row)
-        seen.rows += 1
-        seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
-        yield row
+                stands_for, marks = 1, None
+                if type(entry) is Skimmed:
+                    seen.rows += entry.passed_over
+                    entry, stands_for, marks = entry.value, entry.stands_for, entry.marks
+                try:
+                    value = entry if stored is None else parse_object(stored)
+                    turns, others = parse_turns(value, mix.text_fields, table)
+                    source = parse_source(value, mix.source_field)
+                except BadRow as fault:
+                    if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
+                        seen.faults.append((line, fault))
+                        if not mix.allow_bad_lines:
+                            return
+                    continue
+                row = Row(
+                    seen.rows,
+                    task.shard,
+                    line,
+                    offset,
+                    stored,
+                    value,
+                    source,
+                    turns,
+                    others,
+                    stands_for,
+                    marks,
+                )
+                if unread:
+                    while left_out:
+                        unread.note(row, (left_out.pop(0),))
+                    unread.look_at(row)
+                seen.rows += 1
+                seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
+                yield row
+
+    def _entries(
+        self, task: _Task, seen: _Seen
+    ) -> Iterator[tuple[Iterable[tuple[int, int, Any]], list[str]]]:
+        """The task's entries, batch by batch, each time with the columns of text that were left out."""
+        if isinstance(task.block, JsonBlock | HeldBlock):
+            entries, seen.lines = task.block.entries()
+            yield entries, []
+            return
+        from toolkit.data.parquet import ParquetBlock
+        from toolkit.data.skimming import skim
+
+        for block in (
+            [task.block] if isinstance(task.block, ParquetBlock) else self._ranges.blocks(task.block)
+        ):
+            found = (self.mark and skim(block, self.reader.mix, markup(), self.mark)) or block.entries()[0]
+            first, seen.lines = seen.lines, seen.lines + len(block.batch)
+            left_out = block.text_left_out() if self.reader.warn else []
+            yield [(first + line, offset, entry) for line, offset, entry in found], left_out
 
 
 def rows_of(data: RowsLike, progress: Progress, task: str) -> tuple[str, Iterator[Row]]:

@@ -108,6 +108,10 @@ class Row(Struct, frozen=True, gc=False):
     """The conversation to train on."""
     other_turns: tuple[Turn, ...] = ()
     """Scanned and edited, but not trained on: a rejected reply, for one."""
+    stands_for: int = 1
+    """How many rows it is counted as: itself, and those like it that were passed over (see `skimming`)."""
+    marks: list[Marks] | None = None
+    """What the prefilter found in each of the assistant's texts, if the reader has already run it."""
 
     @property
     def place(self) -> str:
@@ -125,6 +129,16 @@ class Row(Struct, frozen=True, gc=False):
                 if with_calls and turn.extras:
                     texts += turn.calls()
         return texts
+
+
+class Skimmed(Struct, frozen=True, gc=False):
+    """A row's parsed value, with what skimming its block found. See `Row` for the last two fields."""
+
+    value: dict[str, Any]
+    passed_over: int
+    """How many rows just before it were left out."""
+    stands_for: int
+    marks: list[Marks] | None
 
 
 def spell_call(call: Any) -> str:

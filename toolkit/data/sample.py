@@ -120,7 +120,7 @@ def _format_of(block: Block) -> object:
 
 def _write(temporary: Path, output: Path, like: Block, rows: list[Any]) -> None:
     if not isinstance(like, JsonBlock):
-        from toolkit.data.parquet import Layout, write_batches
+        from toolkit.data.parquet_writing import Layout, write_batches
 
         write_batches(temporary, Layout(like.batch.schema), rows)
         return

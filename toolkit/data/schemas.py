@@ -5,7 +5,7 @@ plain text, and chats that a template has already rendered to one string.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -58,6 +58,12 @@ _HEAD = 400
 def is_text(words: str) -> bool:
     """Whether a string is prose and not a label or id: six words, a sentence, or a run of CJK or Thai."""
     return bool(_PROSE.search(words, 0, _HEAD))
+
+
+def sole_conversation(keys: Iterable[str]) -> str | None:
+    """The key of the list of messages, if rows with these keys have that and nothing else to read."""
+    present = _DECIDING_KEYS.intersection(keys)
+    return min(present) if len(present) == 1 and min(present) in _CONVERSATION_KEYS else None
 
 
 def parse_source(value: dict[str, Any], field: str | None) -> str:

@@ -6,9 +6,7 @@ No row is parsed and dumped, so nothing but the logged changes can differ from t
 import hashlib
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,6 +28,7 @@ from toolkit.data.shards import (
 )
 from toolkit.errors import InputError
 from toolkit.outputs import check_names_a_file, check_outputs
+from toolkit.parallel import one_behind
 from toolkit.progress import Progress, silent
 
 _CHUNK_BYTES = 2**20
@@ -139,36 +138,27 @@ def write_shards(
     names = names or [shard.name for shard in mix.shards]
     done, total = 0, sum(shard.size or 0 for shard in mix.shards) or 1
     for shard, name, target, temporary in zip(mix.shards, names, targets, temporaries, strict=True):
-        with on_disk(shard) as local, ThreadPoolExecutor(1) as other_core:
-            before = _start_hashing(other_core, local)
+        with on_disk(shard) as local:
             compression = _compression_for(target, shard)
             try:
-                after = _copy_shard(local, temporary, edits_of(name), reverse, compression, on_read)
+                before, after = _copy_shard(local, temporary, edits_of(name), reverse, compression, on_read)
             except Misfit:
-                yield LoggedShard(name=name, original_sha256=before(), edited_sha256="")
+                yield LoggedShard(name=name, original_sha256=content_sha256(local), edited_sha256="")
                 raise
-            original = before()
         shard.check_unchanged()
         done += shard.size or 0
-        yield LoggedShard(name=name, original_sha256=original, edited_sha256=after)
+        yield LoggedShard(name=name, original_sha256=before, edited_sha256=after)
     if pending:
         raise Misfit(pending)
     progress("Writing", total, total)
-
-
-def _start_hashing(pool: ThreadPoolExecutor, shard: Shard) -> Callable[[], str]:
-    """Hash the shard in the pool's thread, or later in this one if no thread can be started."""
-    try:
-        return pool.submit(content_sha256, shard).result
-    except RuntimeError:
-        return partial(content_sha256, shard)
 
 
 def content_sha256(shard: Shard) -> str:
     """Hash a shard's content: decompressed and in UTF-8, or in Parquet its values."""
     with open_content(shard) as content:
         if content.form.layout == "parquet":
-            from toolkit.data.parquet import read_batches, values_sha256
+            from toolkit.data.parquet import read_batches
+            from toolkit.data.parquet_writing import values_sha256
 
             return values_sha256(read_batches(shard, content))
         digest = hashlib.sha256()
@@ -184,25 +174,24 @@ def _copy_shard(
     reverse: bool,
     compression: Compression | None,
     on_read: Callable[[int], None],
-) -> str:
-    """Write `target` in the shard's form, unless `compression` names another, and return its content hash.
+) -> tuple[str, str]:
+    """Write `target` in the shard's form, unless `compression` names another. Returns both content hashes.
 
     `on_read` is told how many of the shard's stored bytes have been read.
     """
     changes = (edit for edit in edits if edit.changes_row)
     with open_content(shard) as content:
         if content.form.layout == "parquet":
-            _copy_parquet(shard, content, target, changes, reverse, on_read)
-            # Read back, so that a value which the writer had coerced would show.
-            return content_sha256(Shard.of(target))
+            return _copy_parquet(shard, content, target, changes, reverse, on_read)
         form = replace(content.form, compression=compression or content.form.compression)
-        digest = hashlib.sha256()
-        with writing_content(target, form) as write:
+        before, after = list[str](), hashlib.sha256()
+        with one_behind() as start, writing_content(target, form) as write:
+            start(lambda: before.append(content_sha256(shard)))
             for chunk in _spliced(content, changes, reverse):
-                digest.update(chunk)
+                after.update(chunk)
                 write(chunk)
                 on_read(content.position())
-        return digest.hexdigest()
+        return before[0], after.hexdigest()
 
 
 def _chunks(content: Content, size: float = float("inf")) -> Iterator[bytes]:
@@ -237,30 +226,35 @@ def _copy_parquet(
     edits: Iterator[Edit],
     reverse: bool,
     on_read: Callable[[int], None],
-) -> None:
-    from toolkit.data.parquet import read_batches, read_layout, write_batches
+) -> tuple[str, str]:
+    from toolkit.data.parquet import read_batches
+    from toolkit.data.parquet_writing import ValuesHash, read_layout, write_batches
 
     first = next(edits, None)
     if first is None:
         content.stored.seek(0)
         with target.open("wb") as file:
             shutil.copyfileobj(content.stored, file, _CHUNK_BYTES)
-        return
+        unchanged = content_sha256(Shard.of(target))
+        return unchanged, unchanged
 
     def batches() -> Iterator[Any]:
         for batch in read_batches(shard, content):
             on_read(content.position())
+            before.add_all([batch])
             yield batch
 
-    layout = read_layout(shard, content)
-    write_batches(target, layout, _patched_batches(batches(), layout.schema, chain([first], edits), reverse))
+    before, layout = ValuesHash(), read_layout(shard, content)
+    patched = _patched_batches(batches(), layout.schema, chain([first], edits), reverse)
+    after = write_batches(target, layout, patched)
+    return before.hexdigest(), after
 
 
 def _patched_batches(
     batches: Iterator[Any], schema: Any, edits: Iterable[Edit], reverse: bool
 ) -> Iterator[Any]:
     """A Parquet shard's batches, with the edits made or undone."""
-    from toolkit.data.parquet import string_at, unpack_record, with_string
+    from toolkit.data.parquet_writing import string_at, unpack_record, with_string
 
     rest = None
 

@@ -7,7 +7,7 @@ measure what the net misses, the judge also reads a random sample of each source
 import logging
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,8 +18,8 @@ from msgspec.structs import replace as replace_row
 
 from toolkit.data.markup import markup
 from toolkit.data.mix import Mix
-from toolkit.data.reading import Reader
-from toolkit.data.rows import Row
+from toolkit.data.reading import Mark, Reader
+from toolkit.data.rows import Marks, Row
 from toolkit.detection.behaviour import ALL_PARTS, Behaviour
 from toolkit.detection.conversation import replies_in
 from toolkit.detection.functions import check_is_function, function_name
@@ -136,9 +136,12 @@ def find_by_pattern(
     reader: Reader, behaviour: Behaviour | None, survey: Survey, workers: int | None = None
 ) -> Iterator[Found]:
     """Yield each flagged row in order, and add the counts to `survey`. With no behaviour, only count."""
+    mark: Mark | None = _mark_nothing
     if behaviour:
-        behaviour.matcher.prepare()  # once, before the workers are forked
-    for done in reader.map(partial(_scan_block, behaviour), workers=workers):
+        prefilter = behaviour.matcher.prefilter  # compiled once, before the workers are forked
+        # In a tool call, an escape may hide a match from the prefilter.
+        mark = prefilter.marks if prefilter and "tool_calls" not in behaviour.reads else None
+    for done in reader.map(partial(_scan_block, behaviour), workers=workers, mark=mark):
         part, flagged = done.result
         survey.add(part)
         yield from ((done.numbered(row), detection) for row, detection in flagged)
@@ -152,6 +155,10 @@ def count_rows(reader: Reader, workers: int | None = None) -> Survey:
     survey = Survey()
     list(find_by_pattern(reader, None, survey, workers))
     return survey
+
+
+def _mark_nothing(texts: Iterable[memoryview]) -> list[Marks]:
+    return [[] for _ in texts]
 
 
 def _scan_block(behaviour: Behaviour | None, rows: Iterator[Row]) -> tuple[Survey, list[Found]]:

@@ -131,10 +131,6 @@ class Matcher:
             self._prefilters[table] = build_prefilter(self._sources, table)
         return self._prefilters[table]
 
-    def prepare(self) -> None:
-        """Compile or load the prefilter now, rather than on first use."""
-        self.fast("")
-
     def plain(self, text: str) -> list[Matched]:
         """Try every pattern on every sentence. This slow path defines the correct result."""
         return self._try(text, dict.fromkeys(sentence_spans(text), range(len(self._sources))))

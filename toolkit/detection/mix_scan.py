@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolkit import bundled
 from toolkit.data.mix import Mix, RowsLike, open_rows, rereadable
-from toolkit.data.provenance import inputs_of, paid_run
+from toolkit.data.provenance import InputHasher, inputs_of, paid_run
 from toolkit.data.reasoning import split_reply
 from toolkit.data.rows import Row, Text
 from toolkit.data.shards import manifest_beside
@@ -117,12 +117,14 @@ def scan_mix(
         paths = hits_paths(mix, output, settings, overwrite=overwrite) if output else []
         temporaries = stack.enter_context(staged(*paths))
         is_llm = isinstance(judge, ScanJudge)
-        found = detector.find(stack.enter_context(rereadable(mix)) if is_llm else mix, progress, workers)
+        hasher = stack.enter_context(InputHasher(mix))
+        reading = hasher.following(progress) if paths else progress
+        found = detector.find(stack.enter_context(rereadable(mix)) if is_llm else mix, reading, workers)
         lines: Iterable[dict[str, Any]] = (_hits_line(row, detection) for row, detection in found)
         kept = list(lines) if keep_hits else None
         if paths:
             write_hits(temporaries[0], kept or lines)
-            write_scan_manifest(paths, temporaries, settings, inputs_of(mix, progress), detector.survey)
+            write_scan_manifest(paths, temporaries, settings, hasher.finish(progress), detector.survey)
         else:
             for _ in found:  # the survey is filled as the rows are found
                 pass

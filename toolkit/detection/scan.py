@@ -87,9 +87,14 @@ def scan_rows(rows: Sequence[Row], behaviour: Behaviour) -> list[Detection]:
     """Scan the parts that the pack reads of each row's assistant turns. Other roles' turns are not read."""
     is_default = behaviour.reads == DEFAULT_PARTS  # this saves a call for each row
     read = Row.assistant_texts if is_default else partial(texts_read, behaviour=behaviour)
-    texts = [(number, text) for number, row in enumerate(rows) for text in read(row)]
-    found, reads_calls = [CLEAN] * len(rows), "tool_calls" in behaviour.reads
-    matches = behaviour.matcher.fast_batch([text.value for _, text in texts])
+    texts = [(number, text) for number, row in enumerate(rows) if row.marks is None for text in read(row)]
+    found, reads_calls, matcher = [CLEAN] * len(rows), "tool_calls" in behaviour.reads, behaviour.matcher
+    matches = matcher.fast_batch([text.value for _, text in texts])
+    for number, row in enumerate(rows):
+        if row.marks is not None:
+            for text, marks in zip(read(row), row.marks, strict=True):
+                texts.append((number, text))
+                matches.append(matcher.confirm(text.value, marks))
     for (number, text), matched in zip(texts, matches, strict=True):
         if matched or reads_calls:  # in a call, an escape may hide a match
             scan = _decide(text, matched, behaviour, behaviour.reads)

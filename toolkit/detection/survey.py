@@ -96,10 +96,10 @@ class Survey:
         tally = self.by_source.get(row.source)
         if tally is None:
             tally = self.by_source[row.source] = Tally()
-        tally.rows += 1
+        tally.rows += row.stands_for
         tally.pairs += row.is_pair
         start = _opening_of(row, table)
-        tally.openings[start] = tally.openings.get(start, 0) + 1
+        tally.openings[start] = tally.openings.get(start, 0) + row.stands_for
         for turn in row.turns + row.other_turns:
             if turn.extras and _PROSE.search(str(turn.stored_calls)):
                 self.rows_with_calls += 1

@@ -139,7 +139,7 @@ def _with_removals(steps: Iterable[Step]) -> Iterator[Edit]:
             if not has_kept:
                 held, edit = edit, None
         else:
-            from toolkit.data.parquet import pack_record
+            from toolkit.data.parquet_writing import pack_record
 
             edit = edit.model_copy(update={"record": pack_record(block.record(row.offset))})
         if edit:
