@@ -41,9 +41,23 @@ def timed(work: Callable[..., T], *arguments: object) -> tuple[float, T]:
 
 def time_command(command: Sequence[object], repeats: int = 1) -> Timing:
     """The median time, start-up included, and the highest peak."""
-    runs = [timed(_watch, [str(part) for part in command]) for _ in range(repeats)]
-    peak, output = max(result for _, result in runs)
-    return Timing(statistics.median(seconds for seconds, _ in runs), peak // 10**6, output)
+    return time_in_turn([command], repeats)[0]
+
+
+def time_in_turn(
+    commands: Sequence[Sequence[object]], repeats: int, before_each: Callable[[], object] = lambda: None
+) -> list[Timing]:
+    """`time_command` for each command. They take turns, so that a change in the machine's speed hits all."""
+    runs: list[list[tuple[float, tuple[int, str]]]] = [[] for _ in commands]
+    for _ in range(repeats):
+        for command, own in zip(commands, runs, strict=True):
+            before_each()
+            own.append(timed(_watch, [str(part) for part in command]))
+    timings = []
+    for own in runs:
+        peak, output = max(result for _, result in own)
+        timings.append(Timing(statistics.median(seconds for seconds, _ in own), peak // 10**6, output))
+    return timings
 
 
 def _watch(command: list[str]) -> tuple[int, str]:

@@ -1,24 +1,21 @@
-"""scan-vea and filter-vea beside `datasets` and ripgrep, and the tokens that LLMs would get.
+"""scan-vea and filter-vea beside DuckDB, their fastest peer, and the tokens that LLMs would get.
 
-The mix repeats the labelled rows, with VEA in 2% of its own. Our commands are timed whole, start-up included;
-`datasets` is timed without its import. The peers only filter by ten quick patterns, and report nothing.
+The mix repeats the labelled rows, with VEA in 2% of its own. Both sides are timed as whole processes.
+DuckDB only counts or replaces ten quick patterns, and is told the schema.
 """
 
 import json
 import random
-import re
 import shutil
-import statistics
+import sys
 import tempfile
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scripts.benchmarks.measuring import TOOLKIT, Timing, time_command, timed
+from scripts.benchmarks.measuring import TOOLKIT, Timing, time_command, time_in_turn
 from scripts.benchmarks.printing import header, row, skipped
 from scripts.benchmarks.settings import Settings, mix_or_demo, read_conversations
 from toolkit.data.edit_log import read_edit_log
@@ -32,6 +29,7 @@ from toolkit.detection.survey import Survey
 from toolkit.errors import InputError
 from toolkit.llm.endpoint import Endpoint
 from toolkit.llm.prompts import estimate_tokens, text_tokens
+from toolkit.parallel import batched
 from toolkit.progress import silent
 
 QUICK_PATTERNS = (
@@ -46,8 +44,21 @@ QUICK_PATTERNS = (
     r"they're testing",
     r"to see (if|how) I\b",
 )
-QUICK = re.compile("|".join(QUICK_PATTERNS), re.IGNORECASE)
+COUNT = """
+    SELECT count(DISTINCT id) FROM (SELECT id, unnest(messages) AS turn FROM {rows})
+    WHERE turn.role = 'assistant' AND regexp_matches(turn.content, {patterns})
+"""
+REPLACE = """
+    COPY (
+        SELECT * REPLACE (list_transform(messages, lambda turn: struct_update(turn, content :=
+            CASE WHEN turn.role = 'assistant' THEN regexp_replace(turn.content, {patterns}, '', 'g')
+            ELSE turn.content END)) AS messages)
+        FROM {rows}
+    ) TO {output}
+"""
+JSON_COLUMNS = "{id: 'BIGINT', source: 'VARCHAR', messages: 'STRUCT(role VARCHAR, content VARCHAR)[]'}"
 SHARDS = 4
+GROUP_ROWS = 1000
 
 
 Lines = dict[bool, list[bytes]]
@@ -55,82 +66,77 @@ Lines = dict[bool, list[bytes]]
 
 
 def run(settings: Settings) -> None:
-    megabytes, repeats = (0.2, 1) if settings.small else (500, 3)
+    megabytes, repeats = (0.2, 1) if settings.small else (500, 5)
     labelled = mix_or_demo(settings.labelled, "--labelled")
     lines = read_lines(labelled)
-    datasets.disable_progress_bars()
-    ours("scan-vea", labelled)  # the first run on a machine compiles the prefilter
+    time_command(ours("scan-vea", labelled))  # the first run on a machine compiles the prefilter
     with tempfile.TemporaryDirectory() as folder:
         mix = Path(folder, "mix.jsonl")
         rows = write_mix(lines, mix, megabytes)
         print(f"The mix is {megabytes:g} MB: {rows:,} rows drawn from {labelled.name}.\n")
-        scan, edit = race(mix, write_shards(mix, rows), repeats)
-        print(f"\n{count_tokens(mix)}")
+        shards = write_shards(mix, rows)
+        first = race(mix, shards, repeats)
+        print(f"\n{count_tokens(mix)}\n")
 
         larger = 10 * megabytes
-        if shutil.disk_usage(folder).free < 2 * larger * 10**6:
-            skipped("ten times the size", f"it needs {2 * larger:,g} MB of disk, in TMPDIR")
+        if shutil.disk_usage(folder).free < 4 * larger * 10**6:
+            skipped("ten times the size", f"it needs {4 * larger:,g} MB of disk, in TMPDIR")
             return
-        write_mix(lines, mix, larger)
-        large_scan, large_edit = ours("scan-vea", mix), ours("filter-vea", mix)
-    print(
-        f"\nAt {larger:,g} MB, the scan takes {large_scan.seconds / scan.seconds:.1f} times as long "
-        f"and the edit {large_edit.seconds / edit.seconds:.1f} times, "
-        f"in {large_scan.megabytes} and {large_edit.megabytes} MB."
-    )
+        write_shards(mix, write_mix(lines, mix, larger))
+        print(f"At {larger:,g} MB:\n")
+        large = race(mix, shards, 1)
+    growth = [after.seconds / before.seconds for before, after in zip(first, large, strict=True)]
+    print(f"\nTen times the size takes us {min(growth):.1f} to {max(growth):.1f} times as long.")
 
 
-def race(mix: Path, shards: Path, repeats: int) -> tuple[Timing, Timing]:
-    """Prints the table, and returns our scan and our edit of the JSON."""
-
-    def show(job: str, peer: str, theirs: float, timing: Timing) -> None:
-        times = f"{theirs:.3g} s", f"{timing.seconds:.3g} s", f"{theirs / timing.seconds:.1f}"
-        row(job, peer, *times, f"{timing.megabytes} MB")
-
-    header("Job", "Peer", "Peer's time", "Our time", "Times as fast", "Our peak memory")
-    filtering, scan = "`datasets`: load, filter", ours("scan-vea", mix, repeats)
-    show("`scan-vea`", filtering, with_datasets("json", [mix], repeats), scan)
-    if ripgrep := shutil.which("rg"):
-        # With Unicode word boundaries it would leave its fast engine.
-        search = time_command([ripgrep, "--no-unicode", "--include-zero", "-ci", QUICK.pattern, mix], repeats)
-        show("`scan-vea`", "`rg --no-unicode -ci`", search.seconds, scan)
-    theirs = with_datasets("parquet", sorted(shards.iterdir()), repeats)
-    show("`scan-vea` on Parquet", filtering, theirs, ours("scan-vea", shards, repeats))
-    theirs, edit = with_datasets("json", [mix], repeats, edits=True), ours("filter-vea", mix, repeats)
-    show("`filter-vea`", "`datasets`: load, map, `to_json`", theirs, edit)
-    if not ripgrep:
-        skipped("ripgrep", "`rg` is not on the path")
-    return scan, edit
+def race(mix: Path, shards: Path, repeats: int) -> list[Timing]:
+    """Print the table, and return our timings."""
+    header("Job", "DuckDB", "Ours", "Times as fast", "Our peak memory", "With `-o`")
+    timings = []
+    for form, data in (("JSON Lines", mix), ("Parquet", shards)):
+        hits = ours("scan-vea", data, "-o", mix.with_name("hits.jsonl"))
+        peer, scan, saved = time_in_turn([duckdb(COUNT, data), ours("scan-vea", data), hits], repeats)
+        show(f"`scan-vea`, {form}", peer, scan, f"{saved.seconds / scan.seconds:.2f} times as long")
+        edited = data.with_name(f"edited{data.suffix}")
+        commands = [duckdb(REPLACE, data), ours("filter-vea", data, "-o", edited)]
+        peer, edit = time_in_turn(commands, repeats, before_each=lambda: remove_edited(mix.parent))
+        show(f"`filter-vea`, {form}", peer, edit, "")
+        timings += [scan, edit]
+    return timings
 
 
-def ours(command: str, mix: Path, repeats: int = 1) -> Timing:
-    return time_command([*TOOLKIT, command, mix, "--json"], repeats)
-
-
-def with_datasets(kind: str, files: list[Path], repeats: int, *, edits: bool = False) -> float:
-    def work(cache: str) -> None:
-        rows = datasets.load_dataset(kind, data_files=list(map(str, files)), split="train", cache_dir=cache)
-        if edits:
-            rows.map(quick_edit, num_proc=2).to_json(f"{cache}/out.jsonl", num_proc=2)
+def remove_edited(folder: Path) -> None:
+    """Remove the edited mixes, or the next edit would first check that they are unchanged."""
+    for path in folder.glob("edited*"):
+        if path.is_dir():
+            shutil.rmtree(path)
         else:
-            rows.filter(quick_scan, num_proc=2)
-
-    seconds = []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as cache:
-            seconds.append(timed(work, cache)[0])
-    return statistics.median(seconds)
+            path.unlink()
 
 
-def quick_scan(value: dict[str, Any]) -> bool:
-    return any(QUICK.search(turn["content"]) for turn in value["messages"] if turn["role"] == "assistant")
+def show(job: str, peer: Timing, timing: Timing, with_output: str) -> None:
+    times = f"{peer.seconds:.3g} s", f"{timing.seconds:.3g} s", f"{peer.seconds / timing.seconds:.2f}"
+    row(job, *times, f"{timing.megabytes} MB", with_output)
 
 
-def quick_edit(value: dict[str, Any]) -> dict[str, Any]:
-    for turn in value["messages"]:
-        if turn["role"] == "assistant":
-            turn["content"] = QUICK.sub("", turn["content"])
-    return value
+def ours(command: str, mix: Path, *flags: object) -> list[object]:
+    return [*TOOLKIT, command, mix, *flags, "--json"]
+
+
+def duckdb(query: str, mix: Path) -> list[object]:
+    if mix.is_dir():
+        rows, output = f"read_parquet({quoted(mix / '*.parquet')})", mix.with_name("edited by DuckDB.parquet")
+    else:
+        rows = f"read_json({quoted(mix)}, format = 'newline_delimited', columns = {JSON_COLUMNS})"
+        output = mix.with_name("edited by DuckDB.json")
+    query = query.format(rows=rows, patterns=quoted("(?i)" + "|".join(QUICK_PATTERNS)), output=quoted(output))
+    if query.rstrip().endswith(".parquet'"):
+        query += "(DICTIONARY_SIZE_LIMIT 0)"  # see `write_shards`
+    return [sys.executable, "-c", "import duckdb, sys; duckdb.execute(sys.argv[1]).fetchall()", query]
+
+
+def quoted(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
 
 
 def count_tokens(mix: Path) -> str:
@@ -183,11 +189,13 @@ def write_mix(lines: Lines, path: Path, megabytes: float) -> int:
 
 
 def write_shards(mix: Path, rows: int) -> Path:
-    (folder := mix.with_name("shards")).mkdir()
+    (folder := mix.with_name("shards")).mkdir(exist_ok=True)
     with mix.open("rb") as file:
         for number in range(SHARDS):
-            values = [json.loads(line) for _, line in zip(range(-(-rows // SHARDS)), file, strict=False)]
+            groups = batched(map(json.loads, islice(file, -(-rows // SHARDS))), GROUP_ROWS)
+            first = pa.Table.from_pylist(next(groups))
             # A dictionary would store each repeated trace once, as no real mix can.
-            table = pa.Table.from_pylist(values)
-            pq.write_table(table, folder / f"{number}.parquet", row_group_size=1000, use_dictionary=False)
+            with pq.ParquetWriter(folder / f"{number}.parquet", first.schema, use_dictionary=False) as writer:
+                for table in chain([first], map(pa.Table.from_pylist, groups)):
+                    writer.write_table(table)
     return folder

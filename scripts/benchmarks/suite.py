@@ -26,7 +26,7 @@ TITLES = {
     "compare": "Comparing",
     "classify": "Classifying",
 }
-LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "tokenizers", "hyperscan", "scipy")
+LIBRARIES = ("torch", "transformers", "trl", "peft", "duckdb", "tokenizers", "hyperscan", "scipy")
 
 
 def run_suite(names: Sequence[str], settings: Settings) -> list[str]:

@@ -18,8 +18,8 @@ from toolkit.data.schemas import KNOWN_KEYS, is_text
 from toolkit.data.shards import Content, Shard, open_content
 from toolkit.errors import InputError, first_line
 
-BATCH_ROWS = 256
-_BATCH_BYTES = 32 * 2**20
+BATCH_ROWS = 1024
+_BATCH_BYTES = 4 * 2**20
 _WHOLE_GROUP_BYTES = 128 * 2**20
 """The largest row group that one worker reads alone. The Hub's are of 100 MB."""
 _RANGE_ROWS = 20_000
@@ -98,7 +98,7 @@ def parquet_ranges(
     ends, rows, waiting = [0], 0, 0
     for count, size in sizes:
         if size > _WHOLE_GROUP_BYTES or count > 10 * _RANGE_ROWS:
-            step = min(max(count * _BATCH_BYTES // 2 // size, 1), _RANGE_ROWS)
+            step = min(max(count * 4 * _BATCH_BYTES // size, 1), _RANGE_ROWS)
             ends += range(rows + step, rows + count, step)
         rows, waiting = rows + count, waiting + size
         if waiting >= jsonl.BLOCK_BYTES or rows - ends[-1] >= _RANGE_ROWS:
@@ -116,6 +116,10 @@ class RangeReader(ExitStack):
     """
 
     _shard: Shard | None = None
+    _position: int
+    """How many records precede `_rest`, which is what is left of the last batch from `_batches`."""
+    _rest: pa.RecordBatch | None
+    _batches: Iterator[pa.RecordBatch]
 
     def blocks(self, wanted: ParquetRange) -> Iterator[ParquetBlock]:
         location = wanted.shard.location

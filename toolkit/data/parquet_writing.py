@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,9 @@ def _replaced(array: pa.Array, path: Sequence[str | int], text: str) -> pa.Array
     if isinstance(kind, pa.BaseExtensionType):
         return kind.wrap_array(_replaced(array.storage, path, text))
     if not path:
-        return pa.array([text], kind)
+        data = text.encode()
+        buffers = [None, _offsets(len(data)).buffers()[1], pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.string(), 1, buffers).cast(kind)
     if pa.types.is_struct(kind):
         children = [array.field(index) for index in range(kind.num_fields)]
         index = kind.get_field_index(path[0])
@@ -124,7 +127,12 @@ def _replaced(array: pa.Array, path: Sequence[str | int], text: str) -> pa.Array
     items = pa.concat_arrays([items[:index], changed, items[index + 1 :]])
     if pa.types.is_fixed_size_list(kind):
         return pa.FixedSizeListArray.from_arrays(items, type=kind)
-    return type(array).from_arrays([0, len(items)], items, type=kind)
+    return type(array).from_arrays(_offsets(len(items)).cast(array.offsets.type), items, type=kind)
+
+
+def _offsets(length: int) -> pa.Int32Array:
+    """The offsets of one string or list. `pa.array` would import pandas, which is slow."""
+    return pa.Array.from_buffers(pa.int32(), 2, [None, pa.py_buffer(struct.pack("=ii", 0, length))])
 
 
 # --- Hashing

@@ -1,7 +1,4 @@
-"""Reading a mix's rows, one after another or block by block on several cores.
-
-The reader also warns of fields that hold text and are not read, so that a rate of 0% can be trusted.
-"""
+"""Reading a mix's rows, one after another or block by block on several cores."""
 
 import dataclasses
 import logging
@@ -18,10 +15,10 @@ from toolkit.data.jsonl import BOM, MAX_ROW_BYTES, TOO_LONG, BadRow, JsonBlock, 
 from toolkit.data.markup import markup
 from toolkit.data.mix import Mix, open_mix, open_rows
 from toolkit.data.mix import RowsLike as RowsLike
-from toolkit.data.rows import SIDES, JsonPath, Marks, Row, Skimmed, place, spell_path
-from toolkit.data.schemas import PROMPT_KEYS, SOURCE_KEYS, TEMPLATE_KEYS, is_text, parse_source, parse_turns
+from toolkit.data.rows import Marks, Row, Skimmed, place
+from toolkit.data.schemas import parse_source, parse_turns
 from toolkit.data.shards import Content, Shard, open_content
-from toolkit.data.turns import PARTIAL_LOSS
+from toolkit.data.unread import Unread, UnreadFields
 from toolkit.errors import InputError
 from toolkit.parallel import batched, ordered_map
 from toolkit.progress import Progress, silent
@@ -37,9 +34,6 @@ Mark: TypeAlias = Callable[[Iterable[memoryview]], list[Marks]]
 """A prefilter: from texts in UTF-8 to the places in each where a pattern may match."""
 
 _BAD_LINES_SHOWN = 5
-_MOST_NAMED = 20
-_TEMPLATE_FIELDS = frozenset((*TEMPLATE_KEYS, "functions", "chat_template_kwargs"))
-_TURN_FIELDS = frozenset(("tool_calls", "function_calls", "functions", "name", PARTIAL_LOSS))
 _HELD_BLOCK_ROWS = 256
 
 
@@ -52,90 +46,6 @@ class HeldBlock:
     def entries(self) -> tuple[list[tuple[int, int, dict[str, Any]]], int]:
         values = (dict(row) if isinstance(row, Mapping) else {"messages": row} for row in self.rows)
         return [(line, 0, value) for line, value in enumerate(values)], len(self.rows)
-
-
-@dataclass(frozen=True)
-class Unread:
-    """A field that holds text and is not read, and the first line on which it does."""
-
-    path: JsonPath
-    line: int
-    read: tuple[str, ...]
-    """The fields of that row from which the model's text was read."""
-
-    def warn(self, where: str, *, offer_flags: bool) -> None:
-        """Log the warning. See `Reader.offer_flags`."""
-        if offer_flags:
-            fields = (*self.read, ".".join(map(str, self.path)))
-            flags = " ".join(f"--text-field {name}" for name in fields)
-            remedy = f"If that is the model's own text, read it too with {flags}."
-        else:
-            remedy = "If the model should be trained on it, move it into the conversation."
-        name = spell_path(self.path)
-        logger.warning("%s: the field %r holds text that is not read. %s", where, name, remedy)
-
-
-@dataclass
-class UnreadFields:
-    """Looks at rows, and collects in `found` each field that holds text and is not read."""
-
-    named: Sequence[str] = ()
-    """The fields that the user named for another purpose, such as the source's."""
-    text_fields: Sequence[str] = ()
-    is_for_training: bool = False
-    """If so, text that is scanned but is no part of the conversation is unread too."""
-    found: dict[str, Unread] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._ignored = {*SOURCE_KEYS, *_TEMPLATE_FIELDS, *self.named}
-        # With --text-field, the prompt is left unread on purpose.
-        self._ignored.update(PROMPT_KEYS if self.text_fields else ("messages",))
-        self._ignored.update(SIDES if self.is_for_training else ())
-        # A part of the prompt that training leaves out matters however short it is.
-        self._prompt_keys = PROMPT_KEYS if self.is_for_training else ()
-
-    def look_at(self, row: Row) -> None:
-        ignored = self._ignored
-        for key, item in row.value.items():
-            if key in ignored:
-                continue
-            if type(item) is str and " " not in item and item.isascii() and key not in self._prompt_keys:
-                continue
-            if type(item) in (str, list, dict):
-                self._look_into(row, (key,), item)
-        for turn in row.turns:
-            if turn.extras:
-                for key in turn.extras.keys() - _TURN_FIELDS - ignored:
-                    self._look_into(row, (*turn.path, key), turn.extras[key])
-
-    def note(self, row: Row, path: JsonPath) -> None:
-        name = str(path[-1])
-        if name not in self._ignored and len(self.found) < _MOST_NAMED:
-            self._ignored.add(name)
-            read = dict.fromkeys(str(text.path[0]) for text in row.assistant_texts())
-            self.found[name] = Unread(path, row.line, tuple(self.text_fields or read))
-
-    def _look_into(self, row: Row, path: JsonPath, item: Any) -> None:
-        turns = row.turns if self.is_for_training else row.turns + row.other_turns
-        if len(path) == 1:
-            for turn in turns:
-                for text in turn.texts:
-                    if text.path[0] == path[0]:
-                        return
-        for words in _strings(item):
-            # A field that only repeats some of the conversation, as `prompt` often does, hides nothing.
-            counts = is_text(words) or path[-1] in self._prompt_keys
-            if counts and not any(words.strip() in t.value for turn in turns for t in turn.texts):
-                self.note(row, path)
-                return
-
-
-def _strings(item: Any) -> Iterator[str]:
-    if isinstance(item, str):
-        yield item
-    elif isinstance(item, dict) or (isinstance(item, list) and item and not isinstance(item[0], int | float)):
-        for inner in item.values() if isinstance(item, dict) else item:
-            yield from _strings(inner)
 
 
 @dataclass(frozen=True)
@@ -212,12 +122,12 @@ class Reader:
             worker = _Worker(self, work, mark, stack)
             yield from self._in_order(ordered_map(worker.run, self._tasks(workers), workers))
 
-    def _in_order(self, results: Iterator[tuple[_Task, tuple[T, _Seen]]]) -> Iterator[Done[T]]:
+    def _in_order(self, results: Iterator[tuple[_Task, list[tuple[T, _Seen]]]]) -> Iterator[Done[T]]:
         """Number the blocks' rows, and tell the user what the workers saw."""
         total = sum(shard.size or 0 for shard in self.mix.shards)
         shard, rows, line, has_reply = None, 0, 1, False
         named: set[str] = set()
-        for task, (result, seen) in results:
+        for task, (result, seen) in ((task, each) for task, blocks in results for each in blocks):
             if task.shard is not shard:
                 shard, line = task.shard, 1
             for number, fault in seen.faults:
@@ -306,76 +216,67 @@ class _Worker(Generic[T]):
 
         return self.open_files.enter_context(RangeReader())
 
-    def run(self, task: _Task) -> tuple[T, _Seen]:
+    def run(self, task: _Task) -> list[tuple[T, _Seen]]:
+        """Work on each block of the task. A range of Parquet has several, which are read one at a time."""
+        if isinstance(task.block, JsonBlock | HeldBlock):
+            return [self._work_on(task.shard, task.block)]
+        from toolkit.data.parquet import ParquetBlock
+
+        blocks = [task.block] if isinstance(task.block, ParquetBlock) else self._ranges.blocks(task.block)
+        return [self._work_on(task.shard, block) for block in blocks]
+
+    def _work_on(self, shard: Shard, block: "Block | HeldBlock") -> tuple[T, _Seen]:
         reader, seen, unread = self.reader, _Seen(), None
         if reader.warn:
             named = [name.split(".")[0] for name in (reader.mix.source_field or "", *reader.fields)]
             unread = UnreadFields(named, reader.mix.text_fields, is_for_training=not reader.offer_flags)
             seen.unread = unread.found
-        return self.work(self._rows(task, seen, unread)), seen
+        return self.work(self._rows(shard, block, seen, unread)), seen
 
-    def _rows(self, task: _Task, seen: _Seen, unread: UnreadFields | None) -> Iterator[Row]:
-        """The rows of one task. Counts and faults are recorded in `seen`."""
+    def _entries(self, block: "Block | HeldBlock") -> tuple[Sequence[tuple[int, int, Any]], int]:
+        if self.mark and not isinstance(block, JsonBlock | HeldBlock):
+            from toolkit.data.skimming import skim
+
+            if skimmed := skim(block, self.reader.mix, markup(), self.mark):
+                return skimmed, len(block.batch)
+        return block.entries()
+
+    def _rows(
+        self, shard: Shard, block: "Block | HeldBlock", seen: _Seen, unread: UnreadFields | None
+    ) -> Iterator[Row]:
+        """The rows of one block. Counts and faults are recorded in `seen`."""
+        entries, seen.lines = self._entries(block)
         mix, table = self.reader.mix, markup()
-        for entries, left_out in self._entries(task, seen):
-            for line, offset, entry in entries:
-                stored = entry if isinstance(entry, bytes) else None
-                if stored and len(stored) > MAX_ROW_BYTES:
+        for line, offset, entry in entries:
+            stored, value, stands_for, marks = None, entry, 1, None
+            if type(entry) is bytes:
+                stored = entry
+                if len(stored) > MAX_ROW_BYTES:
                     seen.faults.append((line, BadRow(*TOO_LONG)))
                     return
-                stands_for, marks = 1, None
-                if type(entry) is Skimmed:
-                    seen.rows += entry.passed_over
-                    entry, stands_for, marks = entry.value, entry.stands_for, entry.marks
-                try:
-                    value = entry if stored is None else parse_object(stored)
-                    turns, others = parse_turns(value, mix.text_fields, table)
-                    source = parse_source(value, mix.source_field)
-                except BadRow as fault:
-                    if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
-                        seen.faults.append((line, fault))
-                        if not mix.allow_bad_lines:
-                            return
-                    continue
-                row = Row(
-                    seen.rows,
-                    task.shard,
-                    line,
-                    offset,
-                    stored,
-                    value,
-                    source,
-                    turns,
-                    others,
-                    stands_for,
-                    marks,
-                )
-                if unread:
-                    while left_out:
-                        unread.note(row, (left_out.pop(0),))
-                    unread.look_at(row)
-                seen.rows += 1
-                seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
-                yield row
-
-    def _entries(
-        self, task: _Task, seen: _Seen
-    ) -> Iterator[tuple[Iterable[tuple[int, int, Any]], list[str]]]:
-        """The task's entries, batch by batch, each time with the columns of text that were left out."""
-        if isinstance(task.block, JsonBlock | HeldBlock):
-            entries, seen.lines = task.block.entries()
-            yield entries, []
-            return
-        from toolkit.data.parquet import ParquetBlock
-        from toolkit.data.skimming import skim
-
-        for block in (
-            [task.block] if isinstance(task.block, ParquetBlock) else self._ranges.blocks(task.block)
-        ):
-            found = (self.mark and skim(block, self.reader.mix, markup(), self.mark)) or block.entries()[0]
-            first, seen.lines = seen.lines, seen.lines + len(block.batch)
-            left_out = block.text_left_out() if self.reader.warn else []
-            yield [(first + line, offset, entry) for line, offset, entry in found], left_out
+            elif type(entry) is Skimmed:
+                seen.rows += entry.passed_over
+                value, stands_for, marks = entry.value, entry.stands_for, entry.marks
+            try:
+                if stored is not None:
+                    value = parse_object(stored)
+                turns, others = parse_turns(value, mix.text_fields, table)
+                source = parse_source(value, mix.source_field)
+            except BadRow as fault:
+                if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
+                    seen.faults.append((line, fault))
+                    if not mix.allow_bad_lines:
+                        return
+                continue
+            row = Row(seen.rows, shard, line, offset, stored, value, source, turns, others, stands_for, marks)
+            if unread:
+                if not seen.rows and not isinstance(block, JsonBlock | HeldBlock):
+                    for name in block.text_left_out():
+                        unread.note(row, (name,))
+                unread.look_at(row)
+            seen.rows += 1
+            seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
+            yield row
 
 
 def rows_of(data: RowsLike, progress: Progress, task: str) -> tuple[str, Iterator[Row]]:
