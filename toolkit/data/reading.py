@@ -1,15 +1,13 @@
-"""Reading a mix's rows, one after another or block by block on several cores.
-
-The reader also warns of fields that hold text and are not read, so that a rate of 0% can be trusted.
-"""
+"""Reading a mix's rows, one after another or block by block on several cores."""
 
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -17,26 +15,25 @@ from toolkit.data.jsonl import BOM, MAX_ROW_BYTES, TOO_LONG, BadRow, JsonBlock, 
 from toolkit.data.markup import markup
 from toolkit.data.mix import Mix, open_mix, open_rows
 from toolkit.data.mix import RowsLike as RowsLike
-from toolkit.data.rows import SIDES, JsonPath, Row, place, spell_path
-from toolkit.data.schemas import PROMPT_KEYS, SOURCE_KEYS, TEMPLATE_KEYS, is_text, parse_source, parse_turns
-from toolkit.data.shards import Shard, open_content
-from toolkit.data.turns import PARTIAL_LOSS
+from toolkit.data.rows import Marks, Row, Skimmed, place
+from toolkit.data.schemas import parse_source, parse_turns
+from toolkit.data.shards import Content, Shard, open_content
+from toolkit.data.unread import Unread, UnreadFields
 from toolkit.errors import InputError
 from toolkit.parallel import batched, ordered_map
 from toolkit.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from toolkit.data.parquet import ParquetBlock
+    from toolkit.data.parquet import ParquetBlock, ParquetRange, RangeReader
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Block: TypeAlias = "JsonBlock | ParquetBlock"
+Mark: TypeAlias = Callable[[Iterable[memoryview]], list[Marks]]
+"""A prefilter: from texts in UTF-8 to the places in each where a pattern may match."""
 
 _BAD_LINES_SHOWN = 5
-_MOST_NAMED = 20
-_TEMPLATE_FIELDS = frozenset((*TEMPLATE_KEYS, "functions", "chat_template_kwargs"))
-_TURN_FIELDS = frozenset(("tool_calls", "function_calls", "functions", "name", PARTIAL_LOSS))
 _HELD_BLOCK_ROWS = 256
 
 
@@ -52,95 +49,11 @@ class HeldBlock:
 
 
 @dataclass(frozen=True)
-class Unread:
-    """A field that holds text and is not read, and the first line on which it does."""
-
-    path: JsonPath
-    line: int
-    read: tuple[str, ...]
-    """The fields of that row from which the model's text was read."""
-
-    def warn(self, where: str, *, offer_flags: bool) -> None:
-        """Log the warning. See `Reader.offer_flags`."""
-        if offer_flags:
-            fields = (*self.read, ".".join(map(str, self.path)))
-            flags = " ".join(f"--text-field {name}" for name in fields)
-            remedy = f"If that is the model's own text, read it too with {flags}."
-        else:
-            remedy = "If the model should be trained on it, move it into the conversation."
-        name = spell_path(self.path)
-        logger.warning("%s: the field %r holds text that is not read. %s", where, name, remedy)
-
-
-@dataclass
-class UnreadFields:
-    """Looks at rows, and collects in `found` each field that holds text and is not read."""
-
-    named: Sequence[str] = ()
-    """The fields that the user named for another purpose, such as the source's."""
-    text_fields: Sequence[str] = ()
-    is_for_training: bool = False
-    """If so, text that is scanned but is no part of the conversation is unread too."""
-    found: dict[str, Unread] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._ignored = {*SOURCE_KEYS, *_TEMPLATE_FIELDS, *self.named}
-        # With --text-field, the prompt is left unread on purpose.
-        self._ignored.update(PROMPT_KEYS if self.text_fields else ("messages",))
-        self._ignored.update(SIDES if self.is_for_training else ())
-        # A part of the prompt that training leaves out matters however short it is.
-        self._prompt_keys = PROMPT_KEYS if self.is_for_training else ()
-
-    def look_at(self, row: Row) -> None:
-        ignored = self._ignored
-        for key, item in row.value.items():
-            if key in ignored:
-                continue
-            if type(item) is str and " " not in item and item.isascii() and key not in self._prompt_keys:
-                continue
-            if type(item) in (str, list, dict):
-                self._look_into(row, (key,), item)
-        for turn in row.turns:
-            if turn.extras:
-                for key in turn.extras.keys() - _TURN_FIELDS - ignored:
-                    self._look_into(row, (*turn.path, key), turn.extras[key])
-
-    def note(self, row: Row, path: JsonPath) -> None:
-        name = str(path[-1])
-        if name not in self._ignored and len(self.found) < _MOST_NAMED:
-            self._ignored.add(name)
-            read = dict.fromkeys(str(text.path[0]) for text in row.assistant_texts())
-            self.found[name] = Unread(path, row.line, tuple(self.text_fields or read))
-
-    def _look_into(self, row: Row, path: JsonPath, item: Any) -> None:
-        turns = row.turns if self.is_for_training else row.turns + row.other_turns
-        if len(path) == 1:
-            for turn in turns:
-                for text in turn.texts:
-                    if text.path[0] == path[0]:
-                        return
-        for words in _strings(item):
-            # A field that only repeats some of the conversation, as `prompt` often does, hides nothing.
-            counts = is_text(words) or path[-1] in self._prompt_keys
-            if counts and not any(words.strip() in t.value for turn in turns for t in turn.texts):
-                self.note(row, path)
-                return
-
-
-def _strings(item: Any) -> Iterator[str]:
-    if isinstance(item, str):
-        yield item
-    elif isinstance(item, dict) or (isinstance(item, list) and item and not isinstance(item[0], int | float)):
-        for inner in item.values() if isinstance(item, dict) else item:
-            yield from _strings(inner)
-
-
-@dataclass(frozen=True)
 class Done(Generic[T]):
     """The result of the work on one block, and where that block lies."""
 
     result: T
-    block: "Block | HeldBlock"
+    block: "Block | HeldBlock | ParquetRange"
     first_row: int
     first_line: int
 
@@ -154,7 +67,7 @@ class _Task:
     """A block for a worker, and how many of the mix's bytes had been read when it was cut."""
 
     shard: Shard
-    block: "Block | HeldBlock"
+    block: "Block | HeldBlock | ParquetRange"
     bytes_read: int
 
     def place(self, line: int) -> str:
@@ -193,17 +106,28 @@ class Reader:
     def walk(self) -> Iterator[tuple[Block, Row]]:
         """Each row of a stored mix with the block that it came from, in this process."""
         for done in self.map(list, workers=1):
-            block = done.block
-            assert not isinstance(block, HeldBlock)  # `open_mix` refuses rows in memory
+            block = cast("Block", done.block)  # `open_mix` refuses rows in memory
             yield from ((block, done.numbered(row)) for row in done.result)
 
-    def map(self, work: Callable[[Iterator[Row]], T], *, workers: int | None = None) -> Iterator[Done[T]]:
-        """Give every block's rows to `work`, which must use them all, and yield its results in order."""
+    def map(
+        self, work: Callable[[Iterator[Row]], T], *, workers: int | None = None, mark: Mark | None = None
+    ) -> Iterator[Done[T]]:
+        """Give every block's rows to `work`, which must use them all, and yield its results in order.
+
+        With `mark`, Parquet is skimmed: `work` may not get the rows in which that finds nothing, and must
+        count each row as `stands_for` rows.
+        """
+        workers = 1 if self.mix.is_in_memory else workers  # sending a row costs as much as scanning it
+        with ExitStack() as stack:
+            worker = _Worker(self, work, mark, stack)
+            yield from self._in_order(ordered_map(worker.run, self._tasks(workers), workers))
+
+    def _in_order(self, results: Iterator[tuple[_Task, list[tuple[T, _Seen]]]]) -> Iterator[Done[T]]:
+        """Number the blocks' rows, and tell the user what the workers saw."""
         total = sum(shard.size or 0 for shard in self.mix.shards)
         shard, rows, line, has_reply = None, 0, 1, False
         named: set[str] = set()
-        workers = 1 if self.mix.is_in_memory else workers  # sending a row costs as much as scanning it
-        for task, (result, seen) in ordered_map(partial(self._work_on, work), self._tasks(), workers):
+        for task, (result, seen) in ((task, each) for task, blocks in results for each in blocks):
             if task.shard is not shard:
                 shard, line = task.shard, 1
             for number, fault in seen.faults:
@@ -227,7 +151,7 @@ class Reader:
             remedy = "Name an SFT mix, not a prompt file."
             raise InputError(self.mix.name, "has no assistant text in any row", remedy)
 
-    def _tasks(self) -> Iterator[_Task]:
+    def _tasks(self, workers: int | None) -> Iterator[_Task]:
         bytes_read = 0
         for shard in self.mix.shards:
             if shard.rows is not None:
@@ -235,27 +159,24 @@ class Reader:
                 yield from (_Task(shard, block, 0) for block in held)
                 continue
             with open_content(shard) as content:
-                blocks: Iterable[Block]
-                if content.form.layout == "parquet":
-                    from toolkit.data.parquet import parquet_blocks  # pyarrow is slow to import
-
-                    named = [*self.mix.text_fields, self.mix.source_field or "", *self.fields]
-                    columns = frozenset(named + [name.split(".")[0] for name in named])
-                    blocks = parquet_blocks(shard, content, columns)
-                else:
-                    blocks = json_blocks(shard, content)
-                for block in blocks:
-                    yield _Task(shard, block, bytes_read + content.position())
+                for block, position in self._blocks(shard, content, workers):
+                    yield _Task(shard, block, bytes_read + position)
             bytes_read += shard.size or 0
 
-    def _work_on(self, work: Callable[[Iterator[Row]], T], task: _Task) -> tuple[T, _Seen]:
-        """Runs in a worker process, so all that it learns must be returned."""
-        mix, seen, unread = self.mix, _Seen(), None
-        if self.warn:
-            named = [name.split(".")[0] for name in (mix.source_field or "", *self.fields)]
-            unread = UnreadFields(named, mix.text_fields, is_for_training=not self.offer_flags)
-            seen.unread = unread.found
-        return work(_parse(mix, task, seen, unread)), seen
+    def _blocks(
+        self, shard: Shard, content: Content, workers: int | None
+    ) -> Iterator[tuple["Block | ParquetRange", int]]:
+        """A shard's blocks, each with how many of the stored bytes lie before its end."""
+        if content.form.layout != "parquet":
+            return ((block, content.position()) for block in json_blocks(shard, content))
+        from toolkit.data.parquet import parquet_blocks, parquet_ranges  # pyarrow is slow to import
+
+        named = [*self.mix.text_fields, self.mix.source_field or "", *self.fields]
+        columns = frozenset(named + [name.split(".")[0] for name in named])
+        if workers == 1 or shard.size is None:
+            return ((block, content.position()) for block in parquet_blocks(shard, content, columns))
+        ranges, size = parquet_ranges(shard, content, Path(content.stored.name), columns), shard.size
+        return ((each, int(each.share_read * size)) for each in ranges)
 
     def _handle_bad_row(self, fault: BadRow, where: str) -> None:
         if (fault.cause, fault.remedy) == TOO_LONG:  # its end has not been read, so it cannot be passed over
@@ -280,34 +201,82 @@ def read_mix(path: Path, progress: Progress = silent) -> Iterator[Row]:
     return Reader(open_mix(path), progress, f"Reading {path.name}", offer_flags=False).rows()
 
 
-def _parse(mix: Mix, task: _Task, seen: _Seen, unread: UnreadFields | None) -> Iterator[Row]:
-    """The rows of one block. Counts and faults are recorded in `seen`."""
-    entries, seen.lines = task.block.entries()
-    table = markup()
-    for line, offset, entry in entries:
-        stored = entry if isinstance(entry, bytes) else None
-        if stored and len(stored) > MAX_ROW_BYTES:
-            seen.faults.append((line, BadRow(*TOO_LONG)))
-            return
-        try:
-            value = parse_object(entry) if isinstance(entry, bytes) else entry
-            turns, other_turns = parse_turns(value, mix.text_fields, table)
-            source = parse_source(value, mix.source_field)
-        except BadRow as fault:
-            if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
-                seen.faults.append((line, fault))
-                if not mix.allow_bad_lines:
+@dataclass
+class _Worker(Generic[T]):
+    """The part of a `Reader.map` that runs in worker processes, so all that it learns must be returned."""
+
+    reader: Reader
+    work: Callable[[Iterator[Row]], T]
+    mark: Mark | None
+    open_files: ExitStack
+
+    @cached_property
+    def _ranges(self) -> "RangeReader":
+        from toolkit.data.parquet import RangeReader
+
+        return self.open_files.enter_context(RangeReader())
+
+    def run(self, task: _Task) -> list[tuple[T, _Seen]]:
+        """Work on each block of the task. A range of Parquet has several, which are read one at a time."""
+        if isinstance(task.block, JsonBlock | HeldBlock):
+            return [self._work_on(task.shard, task.block)]
+        from toolkit.data.parquet import ParquetBlock
+
+        blocks = [task.block] if isinstance(task.block, ParquetBlock) else self._ranges.blocks(task.block)
+        return [self._work_on(task.shard, block) for block in blocks]
+
+    def _work_on(self, shard: Shard, block: "Block | HeldBlock") -> tuple[T, _Seen]:
+        reader, seen, unread = self.reader, _Seen(), None
+        if reader.warn:
+            named = [name.split(".")[0] for name in (reader.mix.source_field or "", *reader.fields)]
+            unread = UnreadFields(named, reader.mix.text_fields, is_for_training=not reader.offer_flags)
+            seen.unread = unread.found
+        return self.work(self._rows(shard, block, seen, unread)), seen
+
+    def _entries(self, block: "Block | HeldBlock") -> tuple[Sequence[tuple[int, int, Any]], int]:
+        if self.mark and not isinstance(block, JsonBlock | HeldBlock):
+            from toolkit.data.skimming import skim
+
+            if skimmed := skim(block, self.reader.mix, markup(), self.mark):
+                return skimmed, len(block.batch)
+        return block.entries()
+
+    def _rows(
+        self, shard: Shard, block: "Block | HeldBlock", seen: _Seen, unread: UnreadFields | None
+    ) -> Iterator[Row]:
+        """The rows of one block. Counts and faults are recorded in `seen`."""
+        entries, seen.lines = self._entries(block)
+        mix, table = self.reader.mix, markup()
+        for line, offset, entry in entries:
+            stored, value, stands_for, marks = None, entry, 1, None
+            if type(entry) is bytes:
+                stored = entry
+                if len(stored) > MAX_ROW_BYTES:
+                    seen.faults.append((line, BadRow(*TOO_LONG)))
                     return
-            continue
-        row = Row(seen.rows, task.shard, line, offset, stored, value, source, turns, other_turns)
-        if unread:
-            if not seen.rows and not isinstance(task.block, JsonBlock | HeldBlock):
-                for name in task.block.text_left_out():
-                    unread.note(row, (name,))
-            unread.look_at(row)
-        seen.rows += 1
-        seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
-        yield row
+            elif type(entry) is Skimmed:
+                seen.rows += entry.passed_over
+                value, stands_for, marks = entry.value, entry.stands_for, entry.marks
+            try:
+                if stored is not None:
+                    value = parse_object(stored)
+                turns, others = parse_turns(value, mix.text_fields, table)
+                source = parse_source(value, mix.source_field)
+            except BadRow as fault:
+                if stored is None or stored.decode(errors="replace").removeprefix(BOM).strip():
+                    seen.faults.append((line, fault))
+                    if not mix.allow_bad_lines:
+                        return
+                continue
+            row = Row(seen.rows, shard, line, offset, stored, value, source, turns, others, stands_for, marks)
+            if unread:
+                if not seen.rows and not isinstance(block, JsonBlock | HeldBlock):
+                    for name in block.text_left_out():
+                        unread.note(row, (name,))
+                unread.look_at(row)
+            seen.rows += 1
+            seen.has_reply = seen.has_reply or bool(row.assistant_texts(with_calls=True))
+            yield row
 
 
 def rows_of(data: RowsLike, progress: Progress, task: str) -> tuple[str, Iterator[Row]]:
