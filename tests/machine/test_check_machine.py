@@ -55,6 +55,7 @@ def test_checks_that_hang_crash_or_raise_fail_with_a_remedy_and_the_rest_still_r
     assert by_name(report)["vllm"].outcome == "passed"
     assert all(check.remedy and check.log.is_file() for check in failed.values())
     assert "6 s" in failed["float32"].detail
+    assert " in hang" in failed["float32"].log.read_text()
     assert "Aborted" in failed["bfloat16"].detail
     assert "gcc" in failed["packing"].remedy
     assert "Traceback" in failed["packing"].log.read_text()

@@ -31,7 +31,9 @@ def check_machine(
         "NAME",
     ),
     vllm: Annotated[Given[Engine], _VLLM],
-    timeout: float = setting(DEFAULT_TIMEOUT, "Time limit for each check.", "SECONDS"),
+    timeout: float = setting(
+        DEFAULT_TIMEOUT, "Time limit for each check. vLLM gets three times as long.", "SECONDS"
+    ),
     as_json: bool = o.JSON,
 ) -> None:
     """It trains and samples a small model of OLMo 3's architecture with random weights, and compares the

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
-DEFAULT_TIMEOUT = 900.0
+DEFAULT_TIMEOUT = 300.0
+VLLM_PATIENCE = 3
+"""vLLM gets this many times as long, since it compiles kernels at its first start."""
 
 _MODELS = ("torch", "transformers", "peft")
 _TRAINING = (*_MODELS, "accelerate", "datasets", "trl")

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from toolkit.errors import InputError, clip
-from toolkit.machine.catalogue import CHECKS, DEFAULT_TIMEOUT, remedy_for
+from toolkit.machine.catalogue import CHECKS, DEFAULT_TIMEOUT, VLLM_PATIENCE, remedy_for
 from toolkit.machine.job import KEY_VALUE_HEADS, START, Job
 from toolkit.machine.results import Check, Hardware, MachineReport
 from toolkit.machine.system import describe_machine
@@ -48,7 +49,7 @@ def check_machine(
         skip: The names of checks to leave out.
         attention: The attention kernel to train with, as in a recipe's `attn_implementation`.
         vllm: How to start vLLM, as in `Engine(backend="vllm", vllm_executable=...)`.
-        timeout: The seconds after which one check counts as hung.
+        timeout: The seconds after which one check counts as hung. vLLM gets three times as long.
         progress: Called with a task's name, the checks done and their number.
 
     Returns:
@@ -118,7 +119,7 @@ def _run(job: Job, timeout: float) -> Iterator[Check]:
             while waiting:
                 name = waiting.pop(0)
                 logger.info("Loading the libraries." if name == START else f"Checking {name}.")
-                check = _wait_for(name, job, process, timeout)
+                check = _wait_for(name, job, process, timeout * (VLLM_PATIENCE if name == "vllm" else 1))
                 yield check
                 if check.outcome == "failed" and not check.figures:
                     break
@@ -150,6 +151,7 @@ def _wait_for(name: str, job: Job, process: "subprocess.Popen[bytes]", timeout: 
     if result.exists():
         check = Check.model_validate_json(result.read_bytes())
     elif process.poll() is None:
+        process.send_signal(signal.SIGUSR1)  # on which it writes where it is to the log
         check = Check(name=name, outcome="failed", detail=f"It did not end within {timeout:g} s (--timeout).")
     else:
         detail = f"Its process ended with status {process.returncode}. {_last_error(job.log_of(name))}"

@@ -1,7 +1,9 @@
 """The process that runs the checks, one after another, until one of them raises an error."""
 
+import faulthandler
 import os
 import pkgutil
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -39,6 +41,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def main(job: Job) -> None:
+    faulthandler.register(signal.SIGUSR1)
     bench = Bench(job)
     for name in job.names:
         with job.log_of(name).open("ab") as log:
