@@ -76,7 +76,7 @@ def test_a_fault_in_a_launch_is_caught(bench, plant, name, fault, figure):
     plant(fault)
     check = run_check(name, bench)
     assert check.outcome == "failed"
-    assert figure in out_of_range(check) if figure else "size mismatch" in check.detail, check.detail
+    assert figure in out_of_range(check) if figure else "loading state_dict" in check.detail, check.detail
 
 
 @pytest.fixture
