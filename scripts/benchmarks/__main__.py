@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from scripts.benchmarks.settings import BASE_MODEL, CHAT_MODEL, Settings
+from scripts.benchmarks.settings import BASE_MODEL, CHAT_MODEL, RANDOM_MODEL, Settings
 from scripts.benchmarks.suite import TITLES, run_suite
 
 
@@ -19,7 +19,11 @@ def main() -> None:
         help="the same with a true or false `vea`, for scan (default: the demo's)",
     )
     add("--tokenizer", default=BASE_MODEL, help="for audit (default: %(default)s)")
-    add("--model", help=f"for train (default: {BASE_MODEL}), and rollout and classify ({CHAT_MODEL})")
+    add(
+        "--model",
+        help=f"for train (default: {BASE_MODEL}, or on a GPU `{RANDOM_MODEL}`, which is OLMo 3 with random "
+        f"weights), and rollout and classify ({CHAT_MODEL})",
+    )
     add("--gguf", type=existing, help="rollout's model, converted for llama-server")
     given = vars(parser.parse_args())
     names = given.pop("names") or list(TITLES)

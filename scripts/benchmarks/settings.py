@@ -10,6 +10,7 @@ from toolkit.errors import InputError
 
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANDOM_MODEL = "random"
 
 
 @dataclass(frozen=True)

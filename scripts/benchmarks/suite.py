@@ -21,6 +21,7 @@ TITLES = {
     "scan": "Scanning and editing",
     "audit": "Auditing",
     "train": "Training",
+    "packing": "Packing on eight ranks",
     "rollout": "Rollouts",
     "importing": "Importing",
     "compare": "Comparing",

@@ -29,6 +29,16 @@ def test_they_print_the_pages_tables(tiny_base):
     assert all(words in done.stdout for words in ("| `filter-vea` |", "At 2 MB", "`toolkit compare` takes"))
 
 
+@pytest.mark.ci
+def test_training_is_measured_beside_trls_packing_with_no_network():
+    done = benchmarks("train", "packing", "--model", "random")
+    assert done.returncode == 0, done.stdout + done.stderr
+    headers = [line for line, below in pairwise(done.stdout.splitlines()) if below.startswith("|---")]
+    assert [header in PAGE for header in headers] == [True, True]
+    assert "times the speed of TRL with packing" in done.stdout
+    assert float(done.stdout.partition("differ by at most ")[2].split()[0].rstrip(".")) < 0.05
+
+
 def test_one_that_fails_gives_its_reason_and_no_figure_and_the_next_still_runs(tmp_path):
     done = benchmarks("scan", "compare", "--labelled", write_jsonl(tmp_path / "mix.jsonl", [chat(CLEAN)]))
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "These failed: scan")

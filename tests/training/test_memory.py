@@ -63,7 +63,8 @@ def test_masks_are_counted_unless_flash_attention_does_without(offline):
 
     dense = masks(attn_implementation="sdpa", per_device_train_batch_size=1)
     assert dense == 32768**2 * 3  # a byte for each pair of tokens, and a copy in bfloat16
-    assert 0 == masks(attn_implementation="flash_attention_2") < masks(attn_implementation="sdpa") < dense / 4
+    assert masks(attn_implementation="kernels-community/flash-attn2") == 0
+    assert 0 < masks(attn_implementation="sdpa") < dense / 4
 
 
 def test_without_a_dataset_the_script_prints_the_cards_and_only_a_dry_run_may(toolkit, offline):

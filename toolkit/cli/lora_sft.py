@@ -134,7 +134,7 @@ def _show_dry_run(recipe: "Recipe", result: "MemoryEstimate") -> None:
     )
     say("Card is the smallest common GPU with room to spare. These estimates have not been checked on a GPU.")
     if any(memory.masks for memory in result.memory):
-        say("Masks is what attention needs without FlashAttention.")
+        say("Masks is what attention needs without FlashAttention. With it, that part is 0.")
     if result.dtype == "float32" and recipe.trainer.get("use_cpu"):
         say("For a GPU that has bfloat16, add --dtype bfloat16.")
 

@@ -16,7 +16,7 @@ from trl import ModelConfig
 
 from toolkit.checkpoints import Checkpoint, find_checkpoint
 from toolkit.errors import InputError
-from toolkit.models.attention import choose_attention
+from toolkit.models.attention import FLASH, choose_attention
 from toolkit.training.architectures import KNOWN_CONFIGS
 from toolkit.training.experts import empty_model, fused_experts, plan_experts
 from toolkit.training.launch import Launch, read_launch
@@ -224,7 +224,9 @@ def estimate_for(
     config, settings = base.read_json("config.json"), recipe.model
     model = empty_model(base, recipe, settings, plan.experts if plan else plan_experts(base, recipe))
     sizes = sizes_of(model, settings)
-    attention = settings.attn_implementation or choose_attention(config, settings.dtype, on_cpu)
+    # A dry run downloads no kernel, so it counts on FlashAttention only if that is already here.
+    asked = None if settings.attn_implementation == FLASH else settings.attn_implementation
+    attention = choose_attention(config, settings.dtype, on_cpu, asked)
 
     def memory(launch: Launch, in_4bit: bool, on_cpu: bool) -> Memory:
         batching = recipe.batching(config, attention, launch.world_size, longest_row, on_cpu=on_cpu)

@@ -90,7 +90,7 @@ class TrainingRun:
         self._exits.__exit__(*error)
 
     def load_model(self) -> PreTrainedModel:
-        """Load the base model, in the recipe's dtype or in 4 bits, with the fastest attention that it can use."""
+        """Load the base model, in the recipe's dtype or in 4 bits, with the fastest attention at hand."""
         plan = self.plan
         window = plan.base.model_config().get("sliding_window")
         is_masked = not (plan.on_cpu or plan.attention or plan.batching.is_packed)
