@@ -12,10 +12,13 @@ from scripts.benchmarks import packing as simulation
 from tests.helpers import CLEAN, FLAGGED, chat, manifest_of, same_weights, write_jsonl
 from tests.training.test_resuming import at_step, interrupt
 from toolkit import InputError, TrainingRun, extract_direction, filter_mix, load_recipe
+from toolkit.models.residuals import decoder_blocks
+from toolkit.training import memory
 from toolkit.training.architectures import KNOWN_CONFIGS
 from toolkit.training.launch import Launch
 from toolkit.training.passes import PACKED_ARCHITECTURES, Work, plan_batching, plan_passes
 from toolkit.training.plan import plan_run
+from toolkit.training.trainer import Trainer
 
 # Without Adam's scaling or clipping, the adapter is a sum of the gradients.
 GRADIENTS = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "warmup_steps": 0, "max_steps": 2}
@@ -55,6 +58,33 @@ def test_so_do_steered_and_recomputed_steps_of_unequal_numbers_of_passes(run, wi
     )
     assert len(set(map(len, plan.passes))) > 1
     assert_alike(run("packed", **settings), run("alone", per_device_train_batch_size=1, **settings))
+
+
+def test_with_little_room_only_the_first_blocks_recompute_and_the_adapter_is_the_same(
+    run, tiny_models, uneven, tmp_path, monkeypatch
+):
+    model = tiny_models("olmo3")
+    settings = {"model_name_or_path": model, "dataset": uneven, **GRADIENTS, "steering_layers": "0-3"}
+    settings |= {"steering_direction": extract_direction(model, tmp_path / "d.safetensors").output}
+    expected = run("expected", activation_checkpointing=False, steering_strength=0.5, **settings)
+    patterns, compute_loss = set(), Trainer.compute_loss
+
+    def spy(self, *given, **options):
+        loss = compute_loss(self, *given, **options)
+        patterns.add(tuple(block.gradient_checkpointing for block in decoder_blocks(self.model)))
+        return loss
+
+    monkeypatch.setattr(Trainer, "compute_loss", spy)
+    monkeypatch.setattr(memory, "_CPU_ACTIVATION_BYTES", 22 * 2**20)  # two blocks of a full pass
+    assert same_weights(run(steering_strength=0.5, **settings), expected, 1e-6)
+    assert (True, True, False, False) in patterns
+
+
+def test_one_cpu_packs_no_further_than_it_must_for_a_long_row():
+    lengths = np.array([6000, *[500] * 8])
+    batching = plan_batching(9, 1, 6000, on_cpu=True, packable=True)
+    (step,) = plan_passes(range(9), lengths, 9, 1, batching, Work.of({}), on_cpu=True)
+    assert [lengths[rows].sum() for (rows,) in step] == [6000, 2000, 2000]
 
 
 def test_flash_attention_is_told_where_each_row_starts(run, windowed, monkeypatch):

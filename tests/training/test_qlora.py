@@ -64,7 +64,6 @@ def test_arms_must_agree_in_quantisation(run, tmp_path):
 
 @pytest.mark.parametrize(("dtype", "words"), [("float32", "unquantised base"), ("nf4", "quantised to 4-bit")])
 def test_the_base_that_it_is_evaluated_on_is_said_and_recorded(run, tmp_path, caplog, dtype, words):
-    caplog.set_level("INFO")
     mix = shutil.copy(toolkit.bundled.DEMO_MIX, tmp_path)
     settings = {"load_in_4bit": True, "dataset": mix, "edits": toolkit.filter_mix(mix).edits}
     arms = {arm: run(arm, arm=arm, **settings).output_dir for arm in ("control", "edited")}

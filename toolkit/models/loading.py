@@ -125,7 +125,7 @@ def _load_whole(checkpoint: Checkpoint, dtype: str) -> Any:
     if checkpoint.is_adapter:
         model = _add_adapter(model, checkpoint)
     if dtype != NF4 and is_qlora(checkpoint):
-        logger.info(
+        logger.warning(
             "%s was trained on 4-bit weights, and runs on the unquantised base, in %s. "
             "To quantise the base as in training, give every arm --dtype nf4.",
             checkpoint.name,

@@ -1,6 +1,6 @@
 """Estimating a device's memory from the model's config, and the GPU that has room for it.
 
-A dry run prints the estimate, and a real run uses it to choose which passes recompute their activations.
+A dry run prints the estimate, and a real run uses it to choose which blocks recompute their activations.
 """
 
 import json
@@ -137,9 +137,9 @@ class Sizes:
             return int(tokens * (3 * copies + 1.5 * window * self.width))
         return int(tokens * (copies + longest_row * (1 + self.width)))  # as booleans, and as numbers to add
 
-    def tokens_without_checkpointing(self, launch: Launch, device: torch.device) -> int:
-        """The longest pass for which there is ample room to keep every activation."""
-        fixed = self.memory(launch, 0).total
+    def tokens_without_checkpointing(self, launch: Launch, device: torch.device, beside: int = 0) -> int:
+        """How many tokens have ample room to keep every activation, `beside` a pass that recomputes them."""
+        fixed = self.memory(launch, beside).total
         if device.type == "cpu":
             room = min(
                 _CPU_ACTIVATION_BYTES, (psutil.virtual_memory().total // launch.world_size - fixed) // 4
@@ -150,6 +150,12 @@ class Sizes:
             room = 0
         room -= self.folded * self.width  # every block's copy would be kept
         return max(int(room // (self.block_bytes * self.config.num_hidden_layers)), 0)
+
+    def share_kept(self, launch: Launch, device: torch.device, tokens: int) -> float:
+        """The share of the blocks that can keep their activations in a pass of so many tokens."""
+        if tokens <= self.tokens_without_checkpointing(launch, device):
+            return 1
+        return self.tokens_without_checkpointing(launch, device, beside=tokens) / tokens
 
 
 def sizes_of(model: Any, settings: ModelConfig) -> Sizes:

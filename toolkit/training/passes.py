@@ -122,12 +122,15 @@ def plan_passes(
     world_size: int,
     batching: Batching,
     work: Work,
+    *,
+    on_cpu: bool = False,
 ) -> list[list[Pass]]:
     """The passes of each step. Step `n` holds exactly the `n`-th `global_batch_size` rows of `order`.
 
     Long rows come first in a step, so that a pass that does not fit in memory fails early.
     """
     steps, size = [], batching.per_device_train_batch_size
+    busy = min(batching.tokens_per_pass, _TOKENS_IN_A_PASS["cpu" if on_cpu else "gpu"])
     for start in range(0, len(order), global_batch_size):
         numbers = np.array(order[start : start + global_batch_size])
         numbers = numbers[np.argsort(-lengths[numbers], kind="stable")]
@@ -138,7 +141,7 @@ def plan_passes(
         else:
             sized = zip(numbers.tolist(), lengths[numbers].tolist(), strict=True)
             rows = [_Row(number, length, work(length)) for number, length in sized]
-            passes = _pack_step(rows, world_size, batching.tokens_per_pass, work)
+            passes = _pack_step(rows, world_size, busy, batching.tokens_per_pass, work)
             steps.append([[pack.rows for pack in packs] for packs in passes])
     return steps
 
@@ -161,14 +164,13 @@ class _Pack:
         self.time += row.time
 
 
-def _pack_step(rows: list[_Row], devices: int, limit: int, work: Work) -> list[list[_Pack]]:
+def _pack_step(rows: list[_Row], devices: int, busy: int, limit: int, work: Work) -> list[list[_Pack]]:
     """Pack rows, which come longest first, into passes with little waiting.
 
     A long row cannot be split, so it sets the time of its pass, and the other devices are filled up to that
     time. After any number of such passes, the remaining rows can instead be spread evenly. The quickest of
-    these plans is taken.
+    these plans is taken. `busy` tokens keep a device busy, and no pack has more than `limit`.
     """
-    busy = min(limit, _TOKENS_IN_A_PASS["gpu"])
     filled, plans = list[list[_Pack]](), []
     while rows:
         # One device waits for nobody, and its small passes may need no recomputation.

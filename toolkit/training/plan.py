@@ -121,8 +121,8 @@ class Plan:
     def passes(self) -> list[list[Pass]]:
         """For each step and each of its passes, the rows of each device. They are the same in every arm."""
         lengths, size = self.rows.originals.index["length"], self.recipe.run.global_batch_size
-        work = Work.of(self.base.model_config())
-        return plan_passes(self.order, lengths, size, self.launch.world_size, self.batching, work)
+        devices, work = self.launch.world_size, Work.of(self.base.model_config())
+        return plan_passes(self.order, lengths, size, devices, self.batching, work, on_cpu=self.on_cpu)
 
     @cached_property
     def most_passes(self) -> int:

@@ -6,9 +6,10 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -146,7 +147,7 @@ class TrainingRun:
         if plan.on_cpu and plan.launch.engine == "single":
             replace_loss_head(trainer.model.get_base_model())
         if recipe.checkpointing is None:
-            trainer.checkpoint_above = _tokens_without_checkpointing(plan, trainer)
+            trainer.share_kept = _share_kept(plan, trainer)
         return trainer
 
     def save(self, trainer: Trainer) -> TrainResult:
@@ -238,15 +239,14 @@ def _point_at_decoder(model: Any, name: str) -> None:
     model.base_model_prefix = decoders[0]
 
 
-def _tokens_without_checkpointing(plan: Plan, trainer: Trainer) -> int:
-    """The longest pass that keeps its activations, where the recipe leaves that to the memory at hand."""
-    sizes = sizes_of(trainer.model, plan.recipe.model)
-    room = sizes.tokens_without_checkpointing(plan.launch, trainer.args.device)
+def _share_kept(plan: Plan, trainer: Trainer) -> Callable[[int], float]:
+    """For a pass's tokens, the share of blocks that keep their activations, going by the memory at hand."""
+    share = partial(sizes_of(trainer.model, plan.recipe.model).share_kept, plan.launch, trainer.args.device)
     if plan.launch.zero_stage != 3:
-        return room
+        return share
     # ZeRO-3's ranks gather each block together, so all must recompute or none.
-    longest = plan.batching.tokens_per_pass
-    return 0 if longest > room else sys.maxsize
+    is_all_kept = share(plan.batching.tokens_per_pass) == 1
+    return lambda tokens: is_all_kept
 
 
 def _manifest(

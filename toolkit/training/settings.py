@@ -60,7 +60,7 @@ class TrlSettings:
         "Train QLoRA: hold the base weights in 4 bits, with bitsandbytes. It does not work with ZeRO-3.",
     )
     activation_checkpointing: bool | None = _setting(
-        None, "Recompute activations in the backward pass, to save memory. Default: only for long batches."
+        None, "Recompute activations in the backward pass, to save memory. Default: as far as needed."
     )
     logging_steps: float = _setting(1, "Number of steps between logged losses.")
     logging_nan_inf_filter: bool = _setting(False, "Hide NaN and infinite losses from the log.")

@@ -4,7 +4,7 @@ import math
 import shutil
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -49,8 +49,8 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
     `resumed` is the checkpoint to go on from, if any. The other arguments are `SFTTrainer`'s.
     """
 
-    checkpoint_above: int | None = None
-    """If set, a pass recomputes its activations only when it has more tokens than this."""
+    share_kept: Callable[[int], float] | None = None
+    """If set, it gives for a pass's tokens the share of blocks that need not recompute their activations."""
 
     def __init__(self, plan: Plan, resumed: Path | None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -87,9 +87,11 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], **options: Any) -> Any:
         ids = inputs["input_ids"]
-        if self.checkpoint_above is not None:
-            for block in self._checkpointed_blocks:
-                block.gradient_checkpointing = ids.numel() > self.checkpoint_above
+        if self.share_kept:
+            # The last blocks keep theirs, which the backward pass frees before it recomputes any.
+            kept = int(self.share_kept(ids.numel()) * len(self._checkpointed_blocks))
+            for from_last, block in enumerate(reversed(self._checkpointed_blocks)):
+                block.gradient_checkpointing = from_last >= kept
         if not (self.plan.batching.is_packed or self.aux_loss_enabled):
             # Padding follows its row, so causal attention never sees it. With no mask, the fast kernels run.
             del inputs["attention_mask"]
