@@ -89,9 +89,12 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         ids = inputs["input_ids"]
         if self.share_kept:
             # The last blocks keep theirs, which the backward pass frees before it recomputes any.
-            kept = int(self.share_kept(ids.numel()) * len(self._checkpointed_blocks))
+            share, layers = (
+                self.share_kept(ids.numel()),
+                self.model.config.get_text_config().num_hidden_layers,
+            )
             for from_last, block in enumerate(reversed(self._checkpointed_blocks)):
-                block.gradient_checkpointing = from_last >= kept
+                block.gradient_checkpointing = share < 1 and from_last >= int(share * layers)
         if not (self.plan.batching.is_packed or self.aux_loss_enabled):
             # Padding follows its row, so causal attention never sees it. With no mask, the fast kernels run.
             del inputs["attention_mask"]
