@@ -1,6 +1,7 @@
 """The choice of attention, with a stand-in GPU, and a stand-in kernel that the real `kernels` loads."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -176,3 +177,9 @@ def test_packed_rows_do_not_see_each_other(olmo, use_flash):
     packed = model(input_ids=torch.cat(rows)[None], position_ids=positions[None], use_cache=False).logits
     assert model.config._attn_implementation == PREBUILT
     torch.testing.assert_close(packed, torch.cat([model(input_ids=row[None]).logits for row in rows], 1))
+
+
+def test_the_kernel_that_bitsandbytes_fetches_on_import_is_not_looked_for_on_the_hub(monkeypatch):
+    monkeypatch.setattr("httpx2.Client.send", lambda *_, **__: pytest.fail("it sent a request"))
+    with pytest.raises(OSError, match=os.devnull):
+        kernels.get_kernel("kernels-community/quantization-bitsandbytes", version=1, backend="cpu")

@@ -124,7 +124,7 @@ FEWEST_REPEATS, MOST_REPEATS = 4, 32
 """How often a server is asked for the same log-probabilities: if its answers agree, and if they do not."""
 
 _ROUNDING = 1e-5
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ VLLM_LOG = "vllm.log"
 DRIFT = 0.25
 """How far a log-probability may move between two starts of a server before the model counts as changed."""
 
-_TEXTS = ("The capital of France is", "Okay, so the user is asking me to", "def main():\n    return")
+PROBE_TEXTS = ("The capital of France is", "Okay, so the user is asking me to", "def main():\n    return")
 """Probe texts. They are the same for every job and template, so that jobs' answers can be compared."""
 _ROOM_FOR_CHECKS = 64
 """The smallest context for vLLM, in tokens. It rejects longer requests, and the checks' may be longest."""
@@ -176,7 +176,7 @@ class Servers:
         if not checkpoint.is_adapter and (server.cards[name].get("parent") or without_loras(backend)):
             cause = f"serves an adapter as {name}, and {plan.model} is none"
             raise InputError(url, cause, "Name that adapter, or serve the model without it.")
-        probes = [encoded.format.tokenize(text).ids for text in _TEXTS]
+        probes = [encoded.format.tokenize(text).ids for text in PROBE_TEXTS]
         answers = averaged_logprobs(backend, probes, FEWEST_REPEATS)
         facts, effect = server.describe(name), None
         if all(answers.logprobs):
