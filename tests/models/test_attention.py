@@ -15,7 +15,7 @@ from transformers.integrations.hub_kernels import get_attn_kernel_version
 
 from tests.helpers import manifest_of
 from tests.rollout_helpers import job, stored
-from toolkit import load_recipe, train
+from toolkit import load_recipe, prepare_training, run_study, train
 from toolkit.checkpoints import find_model
 from toolkit.models import attention
 from toolkit.models.attention import FLASH, choose_attention
@@ -151,6 +151,15 @@ def test_training_is_the_same_with_it_and_the_manifest_names_it(olmo, use_flash,
         "sdpa",
         PREBUILT,
     ]
+
+
+def test_no_dry_run_downloads_it(olmo, hub, tiny_recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(attention, "_usable", lambda *_: [FLASH])
+    settings = {"model_name_or_path": str(olmo), "attn_implementation": FLASH}
+    plan = prepare_training(load_recipe(tiny_recipe, output_dir=tmp_path / "out", dry_run=True, **settings))
+    study = {"train.recipe": tiny_recipe, "train.settings": settings}
+    run_study("demo", tmp_path / "study", study, dry_run=True)
+    assert (plan.attention, hub.downloads) == (None, 0)
 
 
 def test_rollouts_and_shared_prefixes_are_the_same_with_it(olmo, use_flash, tmp_path):

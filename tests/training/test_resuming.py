@@ -67,6 +67,10 @@ def test_it_refuses_to_resume_under_other_settings_until_told_to_start_afresh(
     assert run(overwrite=True, **SETTINGS | change).resumed_from is None
 
 
+def test_naming_the_default_attention_resumes_a_run_that_named_none(run, interrupted):
+    assert run(attn_implementation="sdpa", **SETTINGS).resumed_from == interrupted / "checkpoint-6"
+
+
 def test_steering_is_a_setting_too(run, interrupted, tiny_direction):
     with pytest.raises(InputError, match="steering: None"):
         run(steering_direction=tiny_direction, steering_strength=1, **SETTINGS)

@@ -156,6 +156,8 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError("not an object")
     check_version(record.get("format_version"), FORMAT_VERSION, checkpoint / _RECORD)
+    if isinstance(record.get("run"), dict) and record["run"].get("attention") == "sdpa":
+        record["run"]["attention"] = None  # as `_identity` has it
     return record
 
 
@@ -206,7 +208,8 @@ def _identity(plan: Plan) -> dict[str, Any]:
     settings = {key: value for factor in plan.factors.values() for key, value in factor.items()}
     identity = settings | plan.treatment | asdict(plan.batching)
     identity |= {"world_size": plan.launch.world_size, "engine": plan.launch.engine}
-    identity |= {"attention": plan.attention, "use_cpu": plan.on_cpu}
+    # SDPA is transformers' default, so naming it resumes a run that began before FlashAttention was at hand.
+    identity |= {"attention": None if plan.attention == "sdpa" else plan.attention, "use_cpu": plan.on_cpu}
     identity["tokens"] = [plan.counts.tokens, plan.counts.trained_tokens]
     if plan.recipe.run.keep_steps:  # a resumed run could not go back for one
         identity["keep_steps"] = plan.recipe.run.keep_steps

@@ -19,7 +19,7 @@ from toolkit.data.jsonl import check_is_file
 from toolkit.data.mix import open_mix
 from toolkit.errors import InputError, counted
 from toolkit.manifest import UNKNOWN, Factors, Input, fingerprint
-from toolkit.models.attention import choose_attention
+from toolkit.models.attention import FLASH, choose_attention
 from toolkit.models.directions import Direction, load_direction, parse_layers
 from toolkit.outputs import user_cache
 from toolkit.progress import Progress, silent
@@ -138,9 +138,11 @@ class Plan:
 
     @cached_property
     def attention(self) -> str | None:
-        """The attention kernel. Reading this may download one, so a dry run does not."""
+        """The attention kernel. Reading this may download one, except in a dry run."""
         model, config = self.recipe.model, self.base.read_json("config.json")
-        return choose_attention(config, model.dtype, self.on_cpu, model.attn_implementation)
+        is_put_off = self.recipe.run.dry_run and model.attn_implementation == FLASH
+        asked = None if is_put_off else model.attn_implementation
+        return choose_attention(config, model.dtype, self.on_cpu, asked)
 
     @cached_property
     def behaviour(self) -> dict[str, Any] | None:
