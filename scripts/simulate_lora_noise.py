@@ -64,7 +64,7 @@ class Replay:
 
 
 def by_two_answers(one: Any, other: Any) -> bool:
-    """The rule that averaging replaced: one model, unless two differ by twice what a repeat does."""
+    """A simpler rule: one model, unless two differ by twice what a repeat does."""
     first, again = one.logprobs([], TOP), one.logprobs([], TOP)
     return distance(first, other.logprobs([], TOP)) <= 2 * distance(first, again) + 1e-5
 
