@@ -187,7 +187,7 @@ def follow_advice(study: Study, replicates: int) -> tuple[float, float, float]:
             verdict = stats.equivalence(*again, paired=study.paired).verdict
             outcomes.append((verdict != "inconclusive", pilot.prompts_needed, seeds[0]))
     settled, prompts, seed_counts = np.transpose(outcomes)
-    return settled.mean(), np.median(prompts), np.median(seed_counts)
+    return settled.mean(), float(np.median(prompts)), float(np.median(seed_counts))
 
 
 SIZES = SMALL, MIX, DEEP = (64, 4), (444, 8), (485, 50)

@@ -32,7 +32,8 @@ def unordered_product(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     parts = torch.stack([piece @ weight.T for piece, weight in pairs])
     order = torch.rand(SPLITS, len(inputs), 1, 1).argsort(0).expand_as(parts)
     first, *others = parts.gather(0, order)
-    return sum(others, first).to(torch.bfloat16)
+    total: torch.Tensor = sum(others, first)
+    return total.to(torch.bfloat16)
 
 
 @torch.inference_mode()

@@ -102,7 +102,7 @@ class _AllRead(Exception):
 def read_residuals(model: Any, prompts: Prompts, batch_size: int = BATCH_SIZE) -> NDArray[np.float32]:
     """Each prompt's last-token activations, as prompts × layers × width. Layer i is block i's output."""
     places, readings = zip(*residual_batches(model, prompts, batch_size), strict=True)
-    return np.concatenate(readings)[np.argsort(np.concatenate(places))]
+    return np.asarray(np.concatenate(readings)[np.argsort(np.concatenate(places))])
 
 
 def residual_batches(

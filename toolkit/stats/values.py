@@ -102,7 +102,7 @@ class Prompts:
         residuals = self.values - self.mean
         residuals[np.abs(residuals) < _ROUNDING * max(abs(self.mean), 1)] = 0
         # A prompt draws the mean toward itself, which hides part of its residual (the HC2 correction).
-        return self.shares * residuals / np.sqrt(np.maximum(1 - self.shares, _ROUNDING))
+        return np.asarray(self.shares * residuals / np.sqrt(np.maximum(1 - self.shares, _ROUNDING)))
 
     @cached_property
     def variance(self) -> float:

@@ -270,7 +270,7 @@ def replace_loss_head(model: Any) -> None:
         is_trained = targets != IGNORE
         hidden = model.base_model(**inputs).last_hidden_state[:, :-1]
         given = hidden[is_trained], head.weight, targets[is_trained]
-        log_probs, entropy, is_top1 = _LogProbs.apply(*given)  # type: ignore[no-untyped-call]
+        log_probs, entropy, is_top1 = _LogProbs.apply(*given)
         return SimpleNamespace(log_probs=log_probs, entropy=entropy, is_top1=is_top1, label_mask=is_trained)
 
     model.forward = forward

@@ -51,7 +51,7 @@ class Outcomes:
 
     @cached_property
     def rates(self) -> Floats:
-        return self.yes / np.maximum(self.yes + self.no, 1)
+        return np.asarray(self.yes / np.maximum(self.yes + self.no, 1))
 
     @property
     def bounds(self) -> Bounds:
