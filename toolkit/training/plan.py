@@ -17,7 +17,7 @@ from toolkit.data.jsonl import check_is_file
 from toolkit.data.mix import open_mix
 from toolkit.errors import InputError, counted
 from toolkit.manifest import UNKNOWN, Factors, Input, fingerprint
-from toolkit.models.attention import choose_attention
+from toolkit.models.attention import FLASH, choose_attention
 from toolkit.models.directions import Direction, load_direction, parse_layers
 from toolkit.outputs import user_cache
 from toolkit.progress import Progress, silent
@@ -121,8 +121,8 @@ class Plan:
     def passes(self) -> list[list[Pass]]:
         """For each step and each of its passes, the rows of each device. They are the same in every arm."""
         lengths, size = self.rows.originals.index["length"], self.recipe.run.global_batch_size
-        work = Work.of(self.base.model_config())
-        return plan_passes(self.order, lengths, size, self.launch.world_size, self.batching, work)
+        devices, work = self.launch.world_size, Work.of(self.base.model_config())
+        return plan_passes(self.order, lengths, size, devices, self.batching, work, on_cpu=self.on_cpu)
 
     @cached_property
     def most_passes(self) -> int:
@@ -142,9 +142,11 @@ class Plan:
 
     @cached_property
     def attention(self) -> str | None:
-        """The attention kernel. Reading this may download one, so a dry run does not."""
+        """The attention kernel. Reading this may download one, except in a dry run."""
         model, config = self.recipe.model, self.base.read_json("config.json")
-        return choose_attention(config, model.dtype, self.on_cpu, model.attn_implementation)
+        is_put_off = self.recipe.run.dry_run and model.attn_implementation == FLASH
+        asked = None if is_put_off else model.attn_implementation
+        return choose_attention(config, model.dtype, self.on_cpu, asked)
 
     @cached_property
     def behaviour(self) -> dict[str, Any] | None:
