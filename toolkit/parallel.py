@@ -201,7 +201,7 @@ def _killing_descendants(process: Popen[bytes]) -> Iterator[None]:
     """After the block, kill those of a process's present descendants that are still running."""
     import psutil
 
-    descendants = []
+    descendants: list[psutil.Process] = []
     with suppress(psutil.Error):
         descendants = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
     try:

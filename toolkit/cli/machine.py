@@ -50,7 +50,7 @@ def check_machine(
         _show_machine(report.machine)
         for check in report.checks:
             _show_check(check)
-        counts = Counter(check.outcome for check in report.checks)
+        counts = Counter[str](check.outcome for check in report.checks)
         say()
         say(", ".join(f"{counts[outcome]} {outcome}" for outcome in _STYLES) + ".", "bold")
         if not (counts["passed"] or counts["failed"]):

@@ -63,7 +63,6 @@ class Bench:
             "adam_epsilon": 1e-3,
             "max_grad_norm": 100.0,
             "save_strategy": "no",
-            "activation_checkpointing": False,
         }
 
     @cached_property

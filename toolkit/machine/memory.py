@@ -84,7 +84,7 @@ class _LiveTensors(TorchDispatchMode):
     """
 
     def __init__(self, existing: list[torch.Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.peak = self._live = 0
         self._seen: set[int] = set()
         self._track(existing)
