@@ -87,6 +87,16 @@ def test_the_dtype_nf4_runs_the_model_that_was_trained(run, tiny_base):
     assert not torch.allclose(whole, trained, atol=0.1)
 
 
+def test_a_probe_and_its_untrained_control_run_in_nf4(run, toolkit, tmp_path):
+    adapter = run(load_in_4bit=True).output_dir
+    assert toolkit("probe", adapter, "--dtype", "nf4", "--shuffles", 1, "-o", "probed").code == 0
+    dtypes = [
+        json.loads(path.read_text())["settings"].get("identity", {}).get("dtype")
+        for path in tmp_path.glob("probed/**/manifest.json")
+    ]
+    assert set(filter(None, dtypes)) == {"nf4"}
+
+
 def test_vllm_is_not_asked_for_a_dtype_that_it_lacks():
     with pytest.raises((InputError, ValueError), match="only with the transformers back end"):
         rollouts(backend="vllm", dtype="nf4")

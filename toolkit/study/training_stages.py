@@ -312,11 +312,11 @@ def _gpu_needed(runs: Runs, plan: Plan | None) -> str:
     own, *others = estimate.memory
     text = (
         f"with rows of up to {estimate.longest_row:,} tokens in {estimate.dtype}, a GPU needs about "
-        f"{own.total / 2**30:.0f} GiB (card: {card_name(own.card_gb)})"
+        f"{own.total / 2**30:.1f} GiB (card: {card_name(own.card_gb)})"
     )
     small = next((each for each in others if each.load_in_4bit and not own.load_in_4bit), None)
     if small and small.card_gb and own.card_gb != min(CARDS):
-        text += f", or one GPU with load_in_4bit {small.total / 2**30:.0f} GiB ({card_name(small.card_gb)})"
+        text += f", or one GPU with load_in_4bit {small.total / 2**30:.1f} GiB ({card_name(small.card_gb)})"
     return text
 
 
