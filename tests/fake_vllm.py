@@ -111,12 +111,21 @@ def executable(folder):
     return path
 
 
-def main():
+def serve_arguments():
     parser = argparse.ArgumentParser()
     for name in ("command", "model", "--served-model-name", "--port", "--max-model-len"):
         parser.add_argument(name)
     parser.add_argument("--lora-modules", nargs="+", type=json.loads, default=[])
-    given, fault = parser.parse_known_args()[0], os.environ.get("FAKE_VLLM_FAULT")
+    return parser.parse_known_args()[0]
+
+
+def server_for(given):
+    adapters = {module["name"]: module["path"] for module in given.lora_modules}
+    return FakeVllm(given.model, given.served_model_name, adapters, int(given.max_model_len), int(given.port))
+
+
+def main():
+    given, fault = serve_arguments(), os.environ.get("FAKE_VLLM_FAULT")
     # A worker that does not end with the server, as vLLM's sometimes do not.
     pids = [os.getpid(), subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"]).pid]
     with Path(os.environ["STARTS"]).open("a") as starts:
@@ -127,10 +136,7 @@ def main():
             "torch.OutOfMemoryError: CUDA out of memory\nRuntimeError: Engine core initialization failed"
         )
 
-    adapters = {module["name"]: module["path"] for module in given.lora_modules}
-    server = FakeVllm(
-        given.model, given.served_model_name, adapters, int(given.max_model_len), int(given.port)
-    )
+    server = server_for(given)
     if fault == "inert":
         server.weights = dict.fromkeys(server.weights, given.model)
     elif fault == "dies":

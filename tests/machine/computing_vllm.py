@@ -1,7 +1,5 @@
 """The stand-in for vLLM, with answers that transformers computes in bfloat16 from the weights it is given."""
 
-import argparse
-import json
 import sys
 import threading
 from functools import cache
@@ -10,7 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from tests.fake_vllm import FakeVllm
+from tests.fake_vllm import serve_arguments, server_for
 from tests.helpers import ROOT
 
 
@@ -70,15 +68,8 @@ def executable(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser()
-    for name in ("command", "model", "--served-model-name", "--port", "--max-model-len"):
-        parser.add_argument(name)
-    parser.add_argument("--lora-modules", nargs="+", type=json.loads, default=[])
-    given = parser.parse_known_args()[0]
-    adapters = {module["name"]: module["path"] for module in given.lora_modules}
-    server = FakeVllm(
-        given.model, given.served_model_name, adapters, int(given.max_model_len), int(given.port)
-    )
+    given = serve_arguments()
+    server = server_for(given)
     server.tamper = answering(server, given.model)
     server.serve_forever()
 

@@ -19,6 +19,12 @@ def test_an_adapter_that_would_load_and_do_nothing_is_refused(tiny_base, tmp_pat
         load_for_generation(find_model(tmp_path), "float32")
 
 
+def test_no_layer_is_replaced_by_a_kernel_from_the_hub(tiny_base):
+    checkpoint = find_model(tiny_base)
+    assert not load_for_generation(checkpoint, "float32").use_kernels
+    assert not loading.load_untrained(checkpoint, "float32", 0, 0).use_kernels
+
+
 def test_a_model_with_a_missing_weight_is_not_filled_in_at_random(tiny_base, tmp_path):
     shutil.copy(tiny_base / "config.json", tmp_path)
     weights = load_file(tiny_base / "model.safetensors")

@@ -19,7 +19,9 @@ from toolkit.machine.results import Run
 
 
 def load_plainly(model: str | Path) -> Any:
-    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")
+    return AutoModelForCausalLM.from_pretrained(
+        model, dtype=torch.float32, attn_implementation="eager", use_kernels=False
+    )
 
 
 def train_plainly(

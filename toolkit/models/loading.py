@@ -23,6 +23,10 @@ from toolkit.templates.vocabulary import Side, no_embedding, read_vocabulary, to
 
 logger = logging.getLogger(__name__)
 
+NO_HUB_LAYERS = {"use_kernels": False}
+"""On a GPU, transformers by default replaces layers such as SiLU with code that it fetches from the Hub, and
+keeps its own if that fails. Which code an arm ran would depend on the network, and nothing would record it."""
+
 _REMEDY = "Check that the files are whole, and that they hold a causal language model as safetensors."
 _COPY = re.compile(r"\.modules_to_save\.(weight|bias)$|\.token_adapter\.trainable_tokens_delta$")
 """Weights that PEFT saves a second time with `save_embedding_layers`, under a name it does not load."""
@@ -37,7 +41,7 @@ def load_base(checkpoint: Checkpoint, dtype: str, **options: Any) -> Any:
             revision=checkpoint.commit,
             use_safetensors=True,
             output_loading_info=True,
-            **{"trust_remote_code": False, **precision, **options},
+            **{"trust_remote_code": False, **NO_HUB_LAYERS, **precision, **options},
         )
     except ImportError as error:
         raise InputError(
@@ -111,7 +115,7 @@ def _initialise(checkpoint: Checkpoint, dtype: str, tokens: int, seed: int) -> A
                 torch.bfloat16 if dtype == NF4 else getattr(torch, dtype)
             )  # random weights are not quantised
             options = {"dtype": floats, "device_map": "auto" if has_gpu() else None}
-            return kind.from_pretrained(None, config=config, state_dict={}, **options).eval()
+            return kind.from_pretrained(None, config=config, state_dict={}, **NO_HUB_LAYERS, **options).eval()
     except torch.OutOfMemoryError:
         raise _no_room(checkpoint) from None
     finally:

@@ -178,7 +178,12 @@ def load_classifier(classifier: RefusalClassifier) -> LoadedClassifier:
             **source,
         )
         model, report = AutoModelForSequenceClassification.from_pretrained(
-            checkpoint.name, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **source
+            checkpoint.name,
+            dtype=torch.float32,
+            use_safetensors=True,
+            use_kernels=False,
+            output_loading_info=True,
+            **source,
         )
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(checkpoint.name, f"cannot be loaded ({first_line(error):.200})", _REMEDY) from None
