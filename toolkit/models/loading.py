@@ -24,8 +24,8 @@ from toolkit.templates.vocabulary import Side, no_embedding, read_vocabulary, to
 logger = logging.getLogger(__name__)
 
 NO_HUB_LAYERS = {"use_kernels": False}
-"""On a GPU, transformers by default replaces layers such as SiLU with code that it fetches from the Hub, and
-keeps its own if that fails. Which code an arm ran would depend on the network, and nothing would record it."""
+"""On a GPU, transformers by default replaces layers such as SiLU with code from the Hub, and
+keeps its own if it cannot fetch that. Which code an arm ran would then depend on the network."""
 
 _REMEDY = "Check that the files are whole, and that they hold a causal language model as safetensors."
 _COPY = re.compile(r"\.modules_to_save\.(weight|bias)$|\.token_adapter\.trainable_tokens_delta$")
