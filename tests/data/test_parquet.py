@@ -1,12 +1,13 @@
 import json
 from decimal import Decimal
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.helpers import CLEAN, EDITED, FLAGGED, assistant, user
-from toolkit import InputError, apply_edits, filter_mix
+from toolkit import InputError, apply_edits, filter_mix, sample_mix
 from toolkit.data.parquet_writing import values_sha256
 
 REPLIES = [CLEAN, FLAGGED, CLEAN, CLEAN, FLAGGED]
@@ -106,3 +107,24 @@ def test_a_bad_record_is_named_by_its_number(tmp_path):
     pq.write_table(pa.table({"text": ["a"] * 300 + [None]}), tmp_path / "mix.parquet")
     with pytest.raises(InputError, match="record 301: holds no conversation"):
         filter_mix(tmp_path / "mix.parquet")
+
+
+def test_categories_that_outgrow_their_index_type_together_are_edited_and_sampled(tmp_path):
+    """pandas gives a column of few categories 8-bit indices, and each row group has its own dictionary."""
+    schema = pa.schema([("messages", chats([]).type), ("source", pa.dictionary(pa.int8(), pa.string()))])
+    groups = [[f"{group}-{row % 90}" for row in range(size)] for group, size in enumerate([200, 100, 100])]
+    with pq.ParquetWriter(tmp_path / "mix.parquet", schema) as writer:
+        for names in groups:
+            writer.write_table(pa.table([chats(REPLIES * (len(names) // 5)), names], schema=schema))
+    sample_mix(tmp_path / "mix.parquet", tmp_path / "sample.parquet", 400)
+    for path in (filter_mix(tmp_path / "mix.parquet").output, tmp_path / "sample.parquet"):
+        file = pq.ParquetFile(path)
+        found = [file.read_row_group(n)["source"].to_pylist() for n in range(file.num_row_groups)]
+        assert list(chain(*found)) == list(chain(*groups))
+
+
+def test_a_column_that_cannot_be_hashed_can_be_sampled(tmp_path):
+    notes = pa.array([None, {"by": "a"}] * 2 + [None], pa.struct([("by", pa.string_view())]))
+    pq.write_table(pa.table({"messages": chats(REPLIES), "notes": notes}), tmp_path / "mix.parquet")
+    sample_mix(tmp_path / "mix.parquet", tmp_path / "sample.parquet", 5)
+    assert pq.read_table(tmp_path / "sample.parquet")["notes"].to_pylist() == notes.to_pylist()

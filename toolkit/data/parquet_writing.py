@@ -4,7 +4,7 @@ import base64
 import hashlib
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,23 +40,44 @@ def read_layout(shard: Shard, content: Content) -> Layout:
         return Layout(file.schema_arrow, codec, max(group.num_rows, 1))
 
 
-def write_batches(path: Path, layout: Layout, batches: Iterable[pa.RecordBatch]) -> str:
-    """Write a shard, and return the hash of its values. A second core compresses while `batches` is read."""
-    digest = ValuesHash()
+def write_batches(
+    path: Path,
+    layout: Layout,
+    batches: Iterable[pa.RecordBatch],
+    on_written: Callable[[list[pa.RecordBatch]], object] = lambda batches: None,
+) -> None:
+    """Write a shard. A second core compresses, and calls `on_written`, while `batches` is read."""
     with pq.ParquetWriter(path, layout.schema, compression=layout.codec) as writer, one_behind() as start:
 
         def write(group: list[pa.RecordBatch]) -> None:
-            table = pa.Table.from_batches(group, layout.schema).combine_chunks()
-            writer.write_table(table)
-            digest.add_all(table.to_batches())
+            for table in _joined(group, layout.schema):
+                writer.write_table(table)
+                on_written(table.to_batches())
 
         for group in _row_groups(batches, layout.group_rows):
             start(partial(write, group))
+
+
+def write_and_hash(path: Path, layout: Layout, batches: Iterable[pa.RecordBatch]) -> str:
+    """Write a shard, and return the hash of its values."""
+    digest = ValuesHash()
+    write_batches(path, layout, batches, digest.add_all)
     if pq.read_schema(path).equals(layout.schema):
         return digest.hexdigest()
     written = Shard.of(path)  # the writer has coerced a type, and the hash must be of what will be read
     with open_content(written) as content:
         return values_sha256(read_batches(written, content))
+
+
+def _joined(batches: list[pa.RecordBatch], schema: pa.Schema) -> list[pa.Table]:
+    """The batches as one row group, or as several if a dictionary's indices cannot count all its values."""
+    try:
+        return [pa.Table.from_batches(batches, schema).combine_chunks()]
+    except pa.ArrowInvalid:
+        if len(batches) == 1:
+            raise
+        half = len(batches) // 2
+        return _joined(batches[:half], schema) + _joined(batches[half:], schema)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[list[pa.RecordBatch]]:

@@ -228,7 +228,7 @@ def _copy_parquet(
     on_read: Callable[[int], None],
 ) -> tuple[str, str]:
     from toolkit.data.parquet import read_batches
-    from toolkit.data.parquet_writing import ValuesHash, read_layout, write_batches
+    from toolkit.data.parquet_writing import ValuesHash, read_layout, write_and_hash
 
     first = next(edits, None)
     if first is None:
@@ -246,7 +246,7 @@ def _copy_parquet(
 
     before, layout = ValuesHash(), read_layout(shard, content)
     patched = _patched_batches(batches(), layout.schema, chain([first], edits), reverse)
-    after = write_batches(target, layout, patched)
+    after = write_and_hash(target, layout, patched)
     return before.hexdigest(), after
 
 
