@@ -9,6 +9,8 @@ import pytest
 from tests.helpers import CLEAN, EDITED, FLAGGED, assistant, user
 from toolkit import InputError, apply_edits, filter_mix, sample_mix
 from toolkit.data.parquet_writing import values_sha256
+from toolkit.data.shards import Shard
+from toolkit.data.writing import content_sha256
 
 REPLIES = [CLEAN, FLAGGED, CLEAN, CLEAN, FLAGGED]
 OTHERS = {
@@ -128,3 +130,15 @@ def test_a_column_that_cannot_be_hashed_can_be_sampled(tmp_path):
     pq.write_table(pa.table({"messages": chats(REPLIES), "notes": notes}), tmp_path / "mix.parquet")
     sample_mix(tmp_path / "mix.parquet", tmp_path / "sample.parquet", 5)
     assert pq.read_table(tmp_path / "sample.parquet")["notes"].to_pylist() == notes.to_pylist()
+
+
+def test_columns_of_one_name_keep_the_hash_that_edit_logs_hold(tmp_path):
+    ids, mix = [pa.array(range(1500)), pa.array(range(1, 1501))], tmp_path / "mix.parquet"
+    pq.write_table(pa.Table.from_arrays(ids, ["id", "id"]), mix)
+    assert content_sha256(Shard.of(mix)) == "588c48da4218c6a003c8ecbc7cb9995f018f88257dee4c5add4d5f7b25f64f4f"
+
+    table = pa.Table.from_arrays([chats(REPLIES * 20 + [CLEAN] * 1400), *ids], ["messages", "id", "id"])
+    pq.write_table(table, mix)
+    result = filter_mix(mix)
+    back = apply_edits(result.output, result.edits, tmp_path / "back.parquet", reverse=True).output
+    assert pq.ParquetFile(back).read().equals(table)

@@ -20,6 +20,9 @@ from toolkit.errors import InputError, first_line
 
 BATCH_ROWS = 1024
 _BATCH_BYTES = 4 * 2**20
+_HASHED_BATCH = 256, 32 * 2**20
+"""The rows and bytes in a batch if two columns share a name. Those feed one hash in turn, so the hash in an
+edit log depends on these sizes, and they must never change."""
 _WHOLE_GROUP_BYTES = 128 * 2**20
 """The largest row group that one worker reads alone. The Hub's are of 100 MB."""
 _RANGE_ROWS = 20_000
@@ -152,14 +155,19 @@ class RangeReader(ExitStack):
 
 def _batches_from(file: pq.ParquetFile, shard: Shard, group: int, offset: int) -> Iterator[pa.RecordBatch]:
     """The batches from the start of a row group, which `offset` records precede, to the end of the file."""
+    most = _HASHED_BATCH if repeats_a_name(file.schema_arrow) else (BATCH_ROWS, _BATCH_BYTES)
     for number in range(group, file.num_row_groups):
-        for batch in file.iter_batches(_batch_rows(file, number, shard), [number], use_threads=False):
+        for batch in file.iter_batches(_batch_rows(file, number, shard, *most), [number], use_threads=False):
             _check_sizes(batch, shard, offset + 1)
             yield batch
             offset += len(batch)
 
 
-def _batch_rows(file: pq.ParquetFile, group: int, shard: Shard) -> int:
+def repeats_a_name(schema: pa.Schema) -> bool:
+    return len(set(schema.names)) < len(schema)
+
+
+def _batch_rows(file: pq.ParquetFile, group: int, shard: Shard, most_rows: int, most_bytes: int) -> int:
     """How many records to read at a time. Refuses a row group whose mean size is far over the limit."""
     about = file.metadata.row_group(group)
     mean = about.total_byte_size // max(about.num_rows, 1) + 1
@@ -167,7 +175,7 @@ def _batch_rows(file: pq.ParquetFile, group: int, shard: Shard) -> int:
         first = 1 + sum(file.metadata.row_group(earlier).num_rows for earlier in range(group))
         where = f"{shard.location}, one of records {first} to {first + about.num_rows - 1}"
         raise InputError(place(shard, first, is_parquet=True) if about.num_rows == 1 else where, *TOO_LONG)
-    return int(max(min(BATCH_ROWS, _BATCH_BYTES // mean), 1))
+    return int(max(min(most_rows, most_bytes // mean), 1))
 
 
 def _check_sizes(batch: pa.RecordBatch, shard: Shard, first: int) -> None:

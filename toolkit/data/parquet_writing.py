@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from toolkit.data.parquet import open_parquet, read_batches
+from toolkit.data.parquet import open_parquet, read_batches, repeats_a_name
 from toolkit.data.shards import Content, Shard, open_content
 from toolkit.parallel import one_behind
 
@@ -62,9 +62,9 @@ def write_and_hash(path: Path, layout: Layout, batches: Iterable[pa.RecordBatch]
     """Write a shard, and return the hash of its values."""
     digest = ValuesHash()
     write_batches(path, layout, batches, digest.add_all)
-    if pq.read_schema(path).equals(layout.schema):
+    if pq.read_schema(path).equals(layout.schema) and not repeats_a_name(layout.schema):
         return digest.hexdigest()
-    written = Shard.of(path)  # the writer has coerced a type, and the hash must be of what will be read
+    written = Shard.of(path)  # a coerced type, or other batches, would give a reader another hash
     with open_content(written) as content:
         return values_sha256(read_batches(written, content))
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from toolkit.data.markup import Table
 from toolkit.data.mix import Mix
-from toolkit.data.parquet import ParquetBlock
+from toolkit.data.parquet import ParquetBlock, repeats_a_name
 from toolkit.data.rows import Marks, Skimmed
 from toolkit.data.schemas import SOURCE_KEYS, is_text, sole_conversation
 from toolkit.data.turns import ROLES
@@ -41,7 +41,7 @@ def skim(
     names = block.batch.schema.names
     key, source_keys = sole_conversation(names), [mix.source_field] if mix.source_field else SOURCE_KEYS
     has_source = not mix.source_field or (mix.source_field in names and mix.source_field != key)
-    if key is None or mix.text_fields or not has_source or len(set(names)) < len(names):
+    if key is None or mix.text_fields or not has_source or repeats_a_name(block.batch.schema):
         return None
     column = block.batch.column(key)
     chats = _take_apart(column)
