@@ -1,10 +1,13 @@
 import json
 import shutil
+from itertools import pairwise
 
 import pytest
 
 from toolkit import InputError
 from toolkit.checkpoints import find_checkpoint, find_model
+from toolkit.models.settings import Engine
+from toolkit.models.vllm_process import serve_arguments
 
 
 def test_a_hub_id_is_pinned_to_a_commit(smol):
@@ -76,6 +79,20 @@ def rope(kind, factor, original=None, key="rope_type"):
 def test_the_context_is_scaled_once(tmp_path, name, is_nested, model_type, stated, scaling, length):
     config = {"model_type": model_type, "max_position_embeddings": stated, name: scaling}
     assert configured(tmp_path, {"text_config": config} if is_nested else config).context_length() == length
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "context", "is_raised"), [("yarn", 1001, True), ("yarn", 1000, False), ("dynamic", 1001, False)]
+)
+def test_vllm_is_told_of_a_context_that_only_yarn_gives(tmp_path, is_nested, kind, context, is_raised):
+    def placed(settings):
+        return {"text_config": settings} if is_nested else settings
+
+    base = configured(tmp_path, placed({"max_position_embeddings": 1000, "rope_scaling": rope(kind, 4.0)}))
+    words = serve_arguments(Engine(backend="vllm"), base, "base", {}, context, 8123)
+    overrides = [json.loads(value) for flag, value in pairwise(words) if flag == "--hf-overrides"]
+    assert overrides == ([placed({"max_position_embeddings": 4000})] if is_raised else [])
 
 
 @pytest.mark.parametrize(

@@ -138,13 +138,14 @@ class Checkpoint:
     def context_length(self) -> int | None:
         """The most tokens that a prompt and its reply may have together, with any RoPE scaling applied."""
         length, config = self.model_size(*_CONTEXT_NAMES), self.model_config()
-        rope = config.get("rope_scaling") or config.get("rope_parameters")
         # Gemma 3 states its scaled length beside a linear factor. vLLM makes the same exception.
-        if length is None or not isinstance(rope, dict) or "gemma3" in str(config.get("model_type")):
+        if length is None or "gemma3" in str(config.get("model_type")):
             return length
-        by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
         original = config.get("original_max_position_embeddings")
-        return max(_scaled_length(length, each, original) for each in (rope, *by_layer_type))
+        return max((_scaled_length(length, each, original) for each in _ropes(config)), default=length)
+
+    def uses_yarn(self) -> bool:
+        return any(_rope_type(each) == "yarn" for each in _ropes(self.model_config()))
 
     def residual_shape(self) -> tuple[int, int]:
         """Its number of decoder blocks, and their width. Either is 0 if the config does not tell."""
@@ -169,13 +170,25 @@ def _is_size(value: Any) -> bool:
     return type(value) in (int, float) and 1 <= value < 2**63
 
 
+def _ropes(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """A config's RoPE settings, and those of each type of layer if they have their own."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters")
+    if not isinstance(rope, dict):
+        return []
+    return [rope, *(each for each in rope.values() if isinstance(each, dict))]
+
+
+def _rope_type(rope: dict[str, Any]) -> Any:
+    return rope.get("rope_type") or rope.get("type")
+
+
 def _scaled_length(length: int, rope: dict[str, Any], original: Any) -> int:
     """The context under one set of RoPE settings, given the `length` that the config states.
 
     The factor multiplies the length of pretraining. A config that names that length may state the product
     (gpt-oss, OLMo 3) or not (Qwen with YaRN switched on). llama3 and longrope always state the full length.
     """
-    kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+    kind, factor = _rope_type(rope), rope.get("factor")
     if kind not in ("linear", "dynamic", "yarn") or factor is None or not _is_size(factor):
         return length
     pretrained = next(filter(_is_size, (original, rope.get("original_max_position_embeddings"), length)))

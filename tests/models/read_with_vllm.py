@@ -50,6 +50,19 @@ def temperature_used(temperature):
         return None
 
 
+def context_and_rope(arguments):
+    """The context that vLLM would serve with these arguments, and the length that YaRN would scale."""
+    from vllm.config import ModelConfig
+
+    config = ModelConfig(
+        model=arguments.model_tag,
+        max_model_len=arguments.max_model_len,
+        hf_overrides=arguments.hf_overrides,
+        skip_tokenizer_init=True,
+    )
+    return config.max_model_len, config.hf_text_config.rope_parameters["original_max_position_embeddings"]
+
+
 def main():
     from vllm.config.lora import MaxLoRARanks
     from vllm.entrypoints.cli.serve import ServeSubcommand
@@ -83,6 +96,7 @@ def main():
         "adapters": {module.name: module.path for module in arguments.lora_modules},
         "suits_experts": [suits_experts(each) for each in (arguments, for_experts)],
         "overridden": for_experts.lora_split_k_reduction,
+        "with_yarn": context_and_rope(parser.parse_args(given["with_yarn"])),
         "flags": list(serve._option_string_actions),
         "variables": list(envs.environment_variables),
         "served": list(map(is_served, given["adapters"])),

@@ -61,7 +61,13 @@ def test_vllm_reads_our_command_line_and_requests_as_we_mean_them(tiny_base, tmp
     (tmp_path / "config.json").write_text('{"model_type": "qwen3_moe", "num_experts": 8}')
     unordered = Engine(backend="vllm", data_parallel=2, vllm_arguments=["--lora-split-k-reduction", "atomic"])
     experts = Checkpoint("org/experts", "abc123", tmp_path)
+    qwen = Checkpoint(str(tmp_path / "qwen"), None, tmp_path / "qwen")
+    qwen.folder.mkdir()
+    config = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "max_position_embeddings": 1000}
+    yarn = {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}
+    (qwen.folder / "config.json").write_text(json.dumps(config | yarn))
     given = {
+        "with_yarn": vllm_process.serve_arguments(Engine(backend="vllm"), qwen, "b", {}, 3000, 8123),
         "for_experts": vllm_process.serve_arguments(unordered, experts, "b", adapters, 900, 8123),
         "arguments": vllm_process.serve_arguments(
             Engine(backend="vllm", **settings), base, "b", adapters, 900, 8123
@@ -101,6 +107,7 @@ def test_vllm_reads_our_command_line_and_requests_as_we_mean_them(tiny_base, tmp
     }
     assert {name: read["arguments"][name] for name in wanted} == wanted
     assert (read["suits_experts"], read["overridden"]) == ([False, True], "atomic")
+    assert read["with_yarn"] == [3000, 1000]
     assert read["adapters"] == {"x": str(adapter), "y": str(adapter)}
     assert tuple(read["ranks"]) == vllm_process.RANKS
     assert (engine_module._OUR_VLLM_FLAGS | engine_module._VLLM_TUNING) - set(read["flags"]) == set()

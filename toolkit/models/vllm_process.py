@@ -165,7 +165,7 @@ def serve_arguments(
         "--data-parallel-size": engine.data_parallel,
     }
     words = [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
-    defaults: tuple[str, ...] = ()  # they come first, so that the user's arguments override them
+    defaults = _yarn_arguments(base, context)  # they come first, so that the user's arguments override them
     if adapters:
         for adapter in adapters.values():
             if adapter.fetch(ADAPTER_WEIGHTS) is None:
@@ -174,7 +174,7 @@ def serve_arguments(
             check_adapter(adapter, engine.dtype)
         rank = next(rank for rank in RANKS if rank >= max(map(rank_of, adapters.values())))
         words += ["--enable-lora", "--max-lora-rank", str(rank), "--max-cpu-loras", str(len(adapters))]
-        defaults = FIXED_ORDER
+        defaults += FIXED_ORDER
         if (engine.data_parallel or 1) > 1 and _has_experts(base):
             # Replicas share the experts, so vLLM insists that every adapter stays on the GPUs.
             words += ["--max-loras", str(len(adapters))]
@@ -182,6 +182,19 @@ def serve_arguments(
         modules = [{"name": key, "path": str(each.folder.absolute())} for key, each in adapters.items()]
         words += ["--lora-modules", *map(json.dumps, modules)]
     return ["serve", base.name, *defaults, *engine.vllm_arguments, *words]
+
+
+def _yarn_arguments(base: Checkpoint, context: int) -> tuple[str, ...]:
+    """What lets vLLM serve a `context` that YaRN allows and the config does not state, as in Qwen's.
+
+    vLLM takes the stated length for the scaled one, and refuses a longer context. Raising it changes no
+    frequency, since YaRN's depend on the original length. Linear and dynamic scaling need no such help.
+    """
+    if not base.uses_yarn() or context <= (base.model_size("max_position_embeddings") or context):
+        return ()
+    longer = {"max_position_embeddings": base.context_length()}
+    is_nested = isinstance(base.read_json("config.json").get("text_config"), dict)
+    return "--hf-overrides", json.dumps({"text_config": longer} if is_nested else longer)
 
 
 def _has_experts(base: Checkpoint) -> bool:
