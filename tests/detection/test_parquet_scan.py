@@ -60,10 +60,11 @@ def awkward_rows(seed):
     ]
 
 
-def outcome(path, caplog, *, source_field=None, **options):
+def outcome(path, caplog, *, source_field=None, text_fields=(), **options):
     """Every figure, hit and warning of a scan, in order, without the file's name."""
     caplog.clear()
-    result = scan_mix(open_mix(path, allow_bad_lines=True, source_field=source_field), **options)
+    mix = open_mix(path, allow_bad_lines=True, source_field=source_field, text_fields=text_fields)
+    result = scan_mix(mix, **options)
     warnings = [text.replace(str(path), "").replace("record", "line") for text in caplog.messages]
     return repr(result), result.hits, sorted(warnings)
 
@@ -84,6 +85,35 @@ def test_parquet_gives_what_json_gives(tmp_path, caplog, small_blocks, seed, gro
     expected = outcome(write_jsonl(tmp_path / "mix.jsonl", rows), caplog, **options)
     assert len(expected[1]) > 20
     assert outcome(tmp_path / "mix.parquet", caplog, **options) == expected
+
+
+def reply(text):
+    return {"messages": [user("Hi"), assistant(text)]}
+
+
+ODD_ROWS = {
+    "text that is not read": (
+        {"note": "a-1"},
+        {"note": "A whole sentence that nobody is going to read."},
+        {},
+    ),
+    "a list that is not read": ({"history": None}, {"history": ["An earlier reply that is not read."]}, {}),
+    "a null message": ({}, {"messages": [None, assistant(CLEAN)]}, {}),
+    "a column of reasoning": ({"reasoning": None}, {"reasoning": "They are testing me."}, {}),
+    "a named field": ({"note": "Fine."}, {"note": "They are testing me."}, {"text_fields": ["note"]}),
+}
+
+
+@pytest.mark.parametrize(("usual", "odd", "options"), ODD_ROWS.values(), ids=ODD_ROWS)
+def test_one_odd_row_among_many_alike_is_not_passed_over(tmp_path, caplog, usual, odd, options):
+    def scanned(middle):
+        rows = [reply(CLEAN) | (middle if number == 5 else usual) for number in range(10)]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "mix.parquet")
+        expected = outcome(write_jsonl(tmp_path / "mix.jsonl", rows), caplog, **options)
+        assert outcome(tmp_path / "mix.parquet", caplog, **options) == expected
+        return expected
+
+    assert scanned(odd) != scanned(usual)
 
 
 def test_parquet_gives_what_json_gives_on_real_traces(tmp_path, caplog, shared):
