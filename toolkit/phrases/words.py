@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from toolkit.data.markup import MARKER
+from toolkit.data.rows import without_surrogates
 from toolkit.detection.sentences import sentence_spans
 from toolkit.errors import InputError
 
@@ -94,7 +95,7 @@ def checked_phrase(phrase: str, place: str = "--phrase") -> str:
     if [on_one_line[start:end] for start, end in sentence_spans(on_one_line)][1:] or MARKER.search(phrase):
         remedy = "A phrase is looked for within one sentence, so give each part as a phrase of its own."
         raise InputError(place, f"{phrase!r:.80} runs over the end of a sentence, or holds a tag", remedy)
-    return normal_form(phrase)
+    return normal_form(without_surrogates(phrase))
 
 
 def pack_pattern(phrase: str) -> str:
