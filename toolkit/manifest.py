@@ -21,6 +21,7 @@ Stage = Literal[
     "scan",
     "filter",
     "diff",
+    "phrases",
     "review",
     "hold-out",
     "train",

@@ -16,7 +16,7 @@ def main() -> None:
     add(
         "--labelled",
         type=existing,
-        help="the same with a true or false `vea`, for scan (default: the demo's)",
+        help="the same with a true or false `vea`, for scan and phrases (default: the demo's)",
     )
     add("--tokenizer", default=BASE_MODEL, help="for audit (default: %(default)s)")
     add("--model", help=f"for train (default: {BASE_MODEL}), and rollout and classify ({CHAT_MODEL})")

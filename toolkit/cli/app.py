@@ -33,6 +33,10 @@ _TOPICS = {
             "filter-vea": "Edit the VEA out of an SFT data set.",
         },
     ),
+    "phrases": (
+        "Stock phrases",
+        {"phrases": "Find the phrases that set each source of a data set apart."},
+    ),
     "edits": (
         "Edit logs",
         {

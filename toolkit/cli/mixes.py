@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MIX = argument(
+MIX = argument(
     REQUIRED,
     "SFT data set, as JSON Lines, a JSON array or Parquet. Give a file, several shards, a folder, a glob, - "
     "for standard input, or a Hub data set as ORG/NAME[@REVISION].",
@@ -59,7 +59,7 @@ _TREATMENTS = {
 
 def sample(
     *,
-    mix: list[str] = _MIX,
+    mix: list[str] = MIX,
     rows: int = setting(REQUIRED, "Number of rows to draw.", "N", "--rows", "-n", ge=1),
     output: str = o.output(REQUIRED, "File to write the sample to.", "PATH"),
     per_source: bool = setting(False, "Draw N rows from each source, instead of N in all."),
@@ -97,7 +97,7 @@ def sample(
 
 def scan_vea(
     *,
-    mix: list[str] = _MIX,
+    mix: list[str] = MIX,
     output: str | None = o.output(
         None, "JSON Lines file to write, with a line for each flagged row.", "HITS"
     ),
@@ -256,7 +256,7 @@ def score(
 
 def filter_vea(
     *,
-    mix: list[str] = _MIX,
+    mix: list[str] = MIX,
     output: str | None = o.output(
         None, "Path of the edited data set. Default: NAME.edited.jsonl beside MIX.", "PATH"
     ),

@@ -3,7 +3,7 @@
 A row holds a phrase if `scan-vea` would flag it with a pack of that phrase.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -114,6 +114,7 @@ def count_phrases(
     mix: Mix,
     phrases: Sequence[str],
     *,
+    sources: Collection[str] | None = None,
     examples: int = 3,
     observer: Observer | None = None,
     workers: int | None = None,
@@ -123,11 +124,12 @@ def count_phrases(
 ) -> Counts:
     """Count the rows of each source that hold each phrase, and keep the first `examples` of them.
 
+    With `sources`, only those are counted apart, and the rest share one name.
     Pass `warn=False` on a second pass over a mix, so that its bad lines are not named twice.
     """
     finder = PhraseFinder(phrases)
     counts, reader = Counts(finder.phrases), Reader(mix, progress, task, warn=warn)
-    work = partial(_count_block, finder, _Quota(len(phrases), examples), observer)
+    work = partial(_count_block, finder, _Quota(len(phrases), examples), observer, sources)
     for done in reader.map(work, workers=workers):
         _add(counts, done, examples)
         if observer and done.result.sources:
@@ -180,7 +182,11 @@ class _Quota:
 
 
 def _count_block(
-    finder: PhraseFinder, quota: _Quota, observer: Observer | None, given: Iterator[Row]
+    finder: PhraseFinder,
+    quota: _Quota,
+    observer: Observer | None,
+    apart: Collection[str] | None,
+    given: Iterator[Row],
 ) -> _Block:
     rows, texts, owners = list(given), list[Text](), list[int]()
     sources: dict[str, int] = {}
@@ -188,7 +194,8 @@ def _count_block(
         own = row.assistant_texts()
         texts += own
         owners += [number] * len(own)
-    source = np.array([sources.setdefault(row.source, len(sources)) for row in rows], np.int64)
+    names = (row.source if apart is None or row.source in apart else OTHER_SOURCES for row in rows)
+    source = np.array([sources.setdefault(name, len(sources)) for name in names], np.int64)
     is_pair, owner = np.array([row.is_pair for row in rows], bool), np.array(owners, np.int64)
     lengths = [0 if text.is_copy else len(text.value) for text in texts]
 

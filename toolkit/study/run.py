@@ -33,13 +33,14 @@ from toolkit.study.awareness_stage import FOLDER, Examine
 from toolkit.study.calibrate_stage import calibrate_stages
 from toolkit.study.data_stages import StudyData, check_strict, data_stages, edited_variants
 from toolkit.study.evaluation_stages import Evaluation, Models
+from toolkit.study.phrases_stage import phrases_stages
 from toolkit.study.stage import Stage
 from toolkit.study.study_file import Study, find_recipe, load_study
 
 logger = logging.getLogger(__name__)
 
 _MEASURING = ("import", "rollout", "loss", "judge", "calibrate", "awareness")
-STAGES = ("sample", "scan", "edit", "hold-out", "direction", "audit", "train", *_MEASURING)
+STAGES = ("sample", "phrases", "scan", "edit", "hold-out", "direction", "audit", "train", *_MEASURING)
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def run_study(
     )
     stages = [*made.stages(evaluation), *evaluation.stages, *([examine.stage] if examine else [])]
     stages += calibrate_stages(study, evaluation)
+    stages += phrases_stages(study, root, overwrite)
     stages = sorted((stage for stage in stages if stage.jobs), key=lambda stage: STAGES.index(stage.name))
     for stage in stages:
         stage.check_inputs_not_overwritten(inputs)

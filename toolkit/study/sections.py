@@ -9,6 +9,7 @@ from toolkit.evaluation.comparison.arms import NAME
 from toolkit.evaluation.judging.refusal_judge import RefusalClassifier
 from toolkit.evaluation.settings import CALIBRATION_SIZE
 from toolkit.llm.endpoint import Endpoint
+from toolkit.phrases.discovery_settings import PhraseOptions
 from toolkit.records import Record, short_for
 from toolkit.settings import LAYER_SYNTAX, REQUIRED, Layers, Name, Names, as_tuple, setting
 
@@ -56,6 +57,20 @@ class Data(Record):
     def _check(self) -> Self:
         if self.per_source and not self.rows:
             raise ValueError("per_source does nothing without rows")
+        return self
+
+
+class Phrases(PhraseOptions):
+    """The `phrases` section: looking for the stock phrases that set the mix's sources apart."""
+
+    data: Annotated[Data, short_for("mix")] | None = setting(
+        None, "Mix to search, or a `data` section without `rows`. Default: the study's training rows."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.data and self.data.model_fields_set & {"rows", "seed"}:
+            raise ValueError("its data is sampled by phrases.sample_mb and phrases.seed, not by rows")
         return self
 
 

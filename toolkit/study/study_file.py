@@ -41,6 +41,7 @@ from toolkit.study.sections import (
     HeldOut,
     Judging,
     Label,
+    Phrases,
     Training,
 )
 
@@ -73,6 +74,7 @@ class Study(Record):
     )
     data: Annotated[Data, short_for("mix")] | None = None
     edit: Annotated[Editing, short_for("log")] = Editing()
+    phrases: Annotated[Phrases, short_for("data")] | None = None
     held_out: Annotated[HeldOut, short_for("mix")] = HeldOut()
     train: Annotated[Training, short_for("recipe")] | None = None
     arms: dict[Label, Annotated[Arm, short_for("kind")]] = setting({}, "Arms to train, by name.")
@@ -106,6 +108,8 @@ class Study(Record):
             self._check_training()
         elif unused:
             raise ValueError(f"{min(unused)} does nothing without arms")
+        if self.phrases and not (self.phrases.data or self.data):
+            raise ValueError("phrases needs a mix to search: name it as phrases.data")
         if self.judge.refusal and self.judge.classifier:
             raise ValueError("judge.refusal and judge.classifier both judge refusal")
         for section, entries in (("arms", self.arms), ("templates", self.templates)):
@@ -327,6 +331,7 @@ _PATHS = (
     *("awareness.direction.sentences", "awareness.direction.concepts", "awareness.direction.template"),
     *("awareness.intervene.source", "awareness.intervene.sentences", "awareness.intervene.data"),
     "awareness.intervene.steering.direction",
+    *("phrases", "phrases.data", "phrases.data.mix"),
     *("awareness.*.cues", "awareness.frozen_probe.base"),
 )
 _PROMPTS = (
