@@ -76,6 +76,8 @@ from .llm.endpoint import Endpoint as Endpoint
 from .models.directions import load_direction as load_direction
 from .models.settings import Engine as Engine
 from .models.settings import Sampling as Sampling
+from .phrases.tracing.run import trace as trace
+from .phrases.tracing.settings import TraceOptions as TraceOptions
 from .report.review import write_review as write_review
 from .study.project import copy_recipes as copy_recipes
 from .study.project import scaffold_pack as scaffold_pack

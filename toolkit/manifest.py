@@ -22,6 +22,7 @@ Stage = Literal[
     "filter",
     "diff",
     "review",
+    "trace",
     "hold-out",
     "train",
     "loss",

@@ -33,6 +33,10 @@ _TOPICS = {
             "filter-vea": "Edit the VEA out of an SFT data set.",
         },
     ),
+    "tracing": (
+        "Where a phrase comes from",
+        {"trace": "Find the training data that holds a model's stock phrases."},
+    ),
     "edits": (
         "Edit logs",
         {

@@ -22,7 +22,8 @@ _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # Accents and vowel signs, which belong to a word although \w does not match them.
 _MARKS = r"\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _GAP = r"\s,;:*\u2013\u2014\-"
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
+# Python takes many milliseconds to compile such wide ranges if it has to ignore case in them.
+_LETTER = rf"(?-i:[^\W{_UNSPACED}]|[{_MARKS}])"
 
 LETTER = re.compile(_LETTER)
 """One character of a word, in a script that has spaces."""
