@@ -19,6 +19,7 @@ from toolkit.errors import ToolkitError
 
 TITLES = {
     "scan": "Scanning and editing",
+    "trace": "Tracing phrases",
     "audit": "Auditing",
     "train": "Training",
     "rollout": "Rollouts",

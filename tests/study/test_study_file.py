@@ -13,6 +13,7 @@ SECTIONS = {
     "templates.NAME.": sections.Condition,
     "judge.": sections.Judging,
     "calibrate.": sections.Calibrating,
+    "trace.": sections.Tracing,
     "curve.": sections.Axis,
     "": study_file.Study,
 }

@@ -12,6 +12,7 @@ from toolkit.cli import options as o
 from toolkit.cli.console import say, say_json, say_table, showing_progress
 from toolkit.cli.flags import argument
 from toolkit.cli.report_output import show_comparison, show_examination
+from toolkit.cli.tracing import show_trace
 from toolkit.errors import InputError, counted
 from toolkit.settings import REQUIRED, setting
 
@@ -115,8 +116,11 @@ def study(
         if result.awareness:
             ran["awareness"] = found = result.awareness.to_json()
             ran |= {"cue_dependence": found["cue_dependence"]} if "cue_dependence" in found else {}
+        ran |= {"trace": result.trace.to_json()} if result.trace else {}
         say_json((result.comparison.model_dump() if result.comparison else {}) | ran)
     elif result.comparison or result.awareness:
+        if result.trace:
+            show_trace(result.trace)
         if result.awareness:
             show_examination(result.awareness, as_json)
         if result.comparison:

@@ -152,7 +152,7 @@ def _open(given: Sequence[str], reading: dict[str, Sequence[str]], allow_bad_lin
 
 
 def _check_no_stray_shards(rollouts: Sequence[str], mixes: Sequence[str]) -> None:
-    """A shell makes `--mix part-*.jsonl` into one mix and several arguments, which would pass for rollouts."""
+    """A shell makes `--mix part-*.jsonl` into one mix and arguments that would pass for rollouts."""
     shapes = {re.sub(r"\d+", "0", mix) for mix in mixes if re.search(r"\d", Path(mix).name)}
     for path in rollouts:
         if re.sub(r"\d+", "0", path) in shapes and path not in mixes:

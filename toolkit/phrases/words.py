@@ -31,8 +31,9 @@ GAP = re.compile(rf"[{_GAP}]+")
 """What may stand between two words of a phrase."""
 TERMS = {
     "_": GAP.pattern,
-    "start": rf"(?<!{_LETTER})(?<!{_LETTER}['’])",
-    "end": rf"(?!['’]?{_LETTER})",
+    "letter": _LETTER,
+    "start": "(?<!{letter})(?<!{letter}['’])",
+    "end": "(?!['’]?{letter})",
 }
 """The terms of a pack that `pack_pattern` uses: a gap, and the start and the end of a word."""
 
@@ -44,7 +45,6 @@ _WORD = re.compile(
 # As in `sentence_spans`, a line that is only wrapped goes on.
 _LINE_END = re.compile(r"\n(?:(?![a-z])|(?<![\w,\r]\n))|[\u2028\u2029]")
 _AROUND = " .!?…\"'“”\u2018\u3002\uff01\uff1f"
-_TERM = re.compile(r"\{(_|start|end)\}")
 
 FUNCTION_WORDS = frozenset(
     """a about after again all also am an and another any are aren't as at be because been before being
@@ -111,7 +111,9 @@ def pack_pattern(phrase: str) -> str:
 def regex_of(phrase: str) -> re.Pattern[str]:
     """The regular expression that finds a phrase in a sentence."""
     source = pack_pattern(phrase).replace("'", "['’]")
-    return re.compile(_TERM.sub(lambda term: TERMS[term[1]], source), re.IGNORECASE)
+    for name, term in reversed(TERMS.items()):
+        source = source.replace(f"{{{name}}}", term)
+    return re.compile(source, re.IGNORECASE)
 
 
 def is_within(shorter: str, longer: str) -> bool:

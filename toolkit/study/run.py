@@ -27,6 +27,7 @@ from toolkit.llm.cost import Cost
 from toolkit.manifest import read_manifest
 from toolkit.models.vllm_process import find_vllm
 from toolkit.outputs import locked
+from toolkit.phrases.tracing.results import TraceResult
 from toolkit.progress import Progress, silent
 from toolkit.steps import State, Step, plan_steps, refuse, run_steps
 from toolkit.study.awareness_stage import FOLDER, Examine
@@ -35,10 +36,11 @@ from toolkit.study.data_stages import StudyData, check_strict, data_stages, edit
 from toolkit.study.evaluation_stages import Evaluation, Models
 from toolkit.study.stage import Stage
 from toolkit.study.study_file import Study, find_recipe, load_study
+from toolkit.study.trace_stage import Trace
 
 logger = logging.getLogger(__name__)
 
-_MEASURING = ("import", "rollout", "loss", "judge", "calibrate", "awareness")
+_MEASURING = ("import", "rollout", "loss", "judge", "calibrate", "awareness", "trace")
 STAGES = ("sample", "scan", "edit", "hold-out", "direction", "audit", "train", *_MEASURING)
 
 
@@ -69,6 +71,7 @@ class StudyResult:
     comparison: Comparison | None = None
     """None after a dry run or one that stopped early, and for a study of awareness alone."""
     awareness: Examination | None = None
+    trace: TraceResult | None = None
 
 
 def run_study(
@@ -95,7 +98,8 @@ def run_study(
         progress: Called with a task's name, the amount done, and the total.
 
     Returns:
-        The `output` folder, the `plan`, what each stage `ran`, and the `comparison` and `awareness` results.
+        The `output` folder, the `plan`, what each stage `ran`, and the `comparison`, `awareness` and
+        `trace` results.
     """
     if until not in (*STAGES, None):
         raise InputError("--until", f"is {until!r}", f"Use one of: {', '.join(STAGES)}.")
@@ -115,8 +119,10 @@ def run_study(
     examine = (
         Examine(study, study.awareness, root, made.models, made.base, evaluation) if study.awareness else None
     )
+    tracing = Trace(study, study.trace, evaluation, root, overwrite) if study.trace else None
     stages = [*made.stages(evaluation), *evaluation.stages, *([examine.stage] if examine else [])]
     stages += calibrate_stages(study, evaluation)
+    stages += [tracing.stage] if tracing else []
     stages = sorted((stage for stage in stages if stage.jobs), key=lambda stage: STAGES.index(stage.name))
     for stage in stages:
         stage.check_inputs_not_overwritten(inputs)
@@ -171,7 +177,7 @@ def run_study(
             curve=study.own_curve,
             in_study=True,
         )
-        return StudyResult(folder, plan, ran, comparison, awareness)
+        return StudyResult(folder, plan, ran, comparison, awareness, tracing.result() if tracing else None)
 
 
 def _run(stages: list[Stage], folder: Path, overwrite: bool, progress: Progress) -> dict[str, int]:
@@ -185,7 +191,7 @@ def _run(stages: list[Stage], folder: Path, overwrite: bool, progress: Progress)
             logger.info("Running the %s stage.", name)
         started.update(own)
         with ExitStack() as reports:
-            if own & {*_MEASURING}:
+            if own & {*_MEASURING} - {"trace"}:
                 reports.enter_context(report_store(folder).withdrawn_if_replaced(batch))
             if own & {"train", "awareness"}:
                 reports.enter_context(examining.report_store(folder / FOLDER).withdrawn_if_replaced(batch))
@@ -203,7 +209,7 @@ def _check_requirements(study: Study, dry_run: bool, until: str | None) -> None:
         check_codes(options.accept)
     logged = logged_in_all(list(map(open_rollouts, study.stored)))
     check_measures(study.report, study.packs, logged=logged)
-    if study.conditions and until in (None, "judge", "calibrate", "awareness"):
+    if study.conditions and until in (None, "judge", "calibrate", "awareness", "trace"):
         study.judges.check_packs()
     if not dry_run and until != "sample":
         study.judges.check()

@@ -9,6 +9,7 @@ from toolkit.evaluation.comparison.arms import NAME
 from toolkit.evaluation.judging.refusal_judge import RefusalClassifier
 from toolkit.evaluation.settings import CALIBRATION_SIZE
 from toolkit.llm.endpoint import Endpoint
+from toolkit.phrases.tracing.settings import TraceOptions
 from toolkit.records import Record, short_for
 from toolkit.settings import LAYER_SYNTAX, REQUIRED, Layers, Name, Names, as_tuple, setting
 
@@ -207,6 +208,24 @@ class Calibrating(Record):
     )
     size: StrictInt = setting(CALIBRATION_SIZE, "Number of each model's rollouts that it labels.", ge=9)
     seed: StrictInt = setting(0, "Random seed of that sample.", ge=0)
+
+
+class Tracing(TraceOptions):
+    """The `trace` section: looking for one model's stock phrases in the training data."""
+
+    model: Label | None = setting(None, "Arm or checkpoint whose rollouts are traced. Default: the first.")
+    mixes: dict[Label, Annotated[Data, short_for("mix")]] = setting(
+        {},
+        "Mixes to search, by name and in the order of training. Each is a mix, or a `data` section without "
+        "`rows`. Default: that arm's training rows, before any edit.",
+    )
+
+    @model_validator(mode="after")
+    def _check_mixes(self) -> Self:
+        for name, data in self.mixes.items():
+            if data.model_fields_set & {"rows", "seed"}:
+                raise ValueError(f"mixes.{name} is read whole, so it takes no rows or seed")
+        return self
 
 
 class Axis(Record):

@@ -41,6 +41,7 @@ from toolkit.study.sections import (
     HeldOut,
     Judging,
     Label,
+    Tracing,
     Training,
 )
 
@@ -91,6 +92,7 @@ class Study(Record):
     judge: Judging = Judging()
     calibrate: Annotated[Calibrating, short_for("judge")] | None = None
     awareness: Annotated[Awareness, short_for("parts")] | None = None
+    trace: Tracing | None = None
     vary: Names = setting((), "Factors in which the compared models may differ.")
     report: ReportOptions = ReportOptions()
     curve: Axis | None = None
@@ -121,15 +123,25 @@ class Study(Record):
         for measure in self.calibrate.measures if self.calibrate else ():
             if self.calibrate and self.calibrate.judge == getattr(self.judge, measure):
                 raise ValueError(f"calibrate.judge is judge.{measure} itself, so the two cannot disagree")
+        if self.trace:
+            self._check_trace(self.trace)
         if self.stored:
             self._check_stored()
-        elif self.conditions and not self.contrasts:
+        elif self.conditions and not self.contrasts and not self.trace:
             raise ValueError("there is nothing to compare: give two arms, checkpoints or templates")
         if self.awareness and self.examined_under.prefill:
             raise ValueError("awareness cannot take over a prefill: give it a template of its own")
         if self.awareness and self.rollout.steering:
             raise ValueError("awareness would examine the models without rollout.steering: use two studies")
         return self
+
+    def _check_trace(self, trace: Tracing) -> None:
+        if trace.model not in (None, *self.arms, *self.checkpoints):
+            raise ValueError(f"trace.model is {trace.model}, which is no arm or checkpoint")
+        if not (trace.mixes or self.data):
+            raise ValueError("trace needs the training data: name it under trace.mixes")
+        if not self.conditions:
+            raise ValueError("trace needs rollouts: add a rollout section")
 
     def _check_stored(self) -> None:
         """Refuse settings that need a model, where there are only its replies."""
@@ -322,6 +334,7 @@ _PATHS = (
     *("train.settings.chat_template", "templates.*", "templates.*.template", "rollout.template"),
     *("rollout.data", "rollout.engine.vllm_executable", "judge.classifier", "judge.classifier.model"),
     *("judge.refusal_rubric", "report.edits", "rollout.steering.direction"),
+    *("trace.mixes.*", "trace.mixes.*.mix", "trace.behaviour"),
     *("awareness.template", "awareness.engine.vllm_executable", "awareness.pairs"),
     *("awareness.classify.questions", "awareness.steer.direction", "awareness.steer.data"),
     *("awareness.direction.sentences", "awareness.direction.concepts", "awareness.direction.template"),
@@ -354,7 +367,7 @@ def load_study(name: str | Path, settings: Mapping[str, Any] | None = None) -> S
     check_version(values.get("format_version"), FORMAT_VERSION, path)
     for dotted in _PATHS:
         for section, key in _find(values, dotted.split(".")):
-            section[key] = _located(section[key], folder, PACK_FILE if dotted == "behaviour" else "")
+            section[key] = _located(section[key], folder, PACK_FILE if dotted.endswith("behaviour") else "")
     for dotted in _PROMPTS:
         for section, key in _find(values, dotted.split(".")):
             sources = [section[key]] if isinstance(section[key], str) else section[key]

@@ -17,6 +17,9 @@ LEAST_CONTENT = 1.3
 
 _KEPT_OF_EACH_LENGTH = 1500
 _CONTENT_WORD = 0.4
+# An edit removes all of a phrase, so "testing me or" would take the next guess's "or" with it.
+_NO_START = ("and", "or")
+_NO_END = (*_NO_START, "but", "so", "a", "an", "the", "my", "their", "your")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,9 @@ class _Corpus:
         self.in_prompt: Flags = np.repeat([is_prompt for _, is_prompt in kinds], sizes)
         weights = np.array([content([word]) for word in self.vocabulary])[self.words]
         self.is_content: Flags = weights >= _CONTENT_WORD
+        self.can_start, self.can_end = (
+            np.array([word not in barred for word in self.vocabulary]) for barred in (_NO_START, _NO_END)
+        )
         self.content_before = np.concatenate([[0], np.cumsum(weights)])
         self.cues_before = np.concatenate([[0], np.cumsum(np.concatenate(cues) & self.is_content)])
 
@@ -100,7 +106,8 @@ def _candidates(corpus: _Corpus, least_prompts: int) -> Iterator[_Candidate]:
             for among in (counts, ~in_prompt)
         )
         said = corpus.content_before[starts[first] + length] - corpus.content_before[starts[first]]
-        scores = support * said.round(3) * ((support >= least_prompts) & (said >= LEAST_CONTENT))
+        is_whole = corpus.can_start[words[starts[first]]] & corpus.can_end[words[starts[first] + length - 1]]
+        scores = support * said.round(3) * (is_whole & (support >= least_prompts) & (said >= LEAST_CONTENT))
         best = np.argsort(-scores, kind="stable")[: min(_KEPT_OF_EACH_LENGTH, np.count_nonzero(scores))]
         wanted = np.flatnonzero(counts & np.isin(grams, best))
         wanted = wanted[np.argsort(grams[wanted], kind="stable")]

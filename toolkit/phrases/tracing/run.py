@@ -12,7 +12,7 @@ from toolkit.data.rows import NO_SOURCE
 from toolkit.data.shards import split_name
 from toolkit.detection.behaviour import load_behaviour
 from toolkit.errors import InputError, counted
-from toolkit.outputs import as_private_as, check_outputs
+from toolkit.outputs import as_private_as
 from toolkit.phrases.counting import count_phrases
 from toolkit.phrases.tracing.rates import PLAIN_ENGLISH, Evidence, MixRates
 from toolkit.phrases.tracing.report import FILES, RESULTS, files_of
@@ -33,7 +33,7 @@ NO_CAUSE = (
 
 _CANDIDATES = 200
 """How many recurring phrases are counted in the mixes, since the ranking needs those counts."""
-_MOST_CONTENT = 4
+_MOST_CONTENT, _LEAST_WEIGHT = 4, 0.2
 _WITHOUT_LIFT = 0.25
 _ENTERS_AT = 0.1
 _MOST_IN_PACK = 5
@@ -84,9 +84,8 @@ def trace(
     opened = _open_mixes(mixes)
     replies = _read_rollouts(rollouts, progress) if rollouts else None
     inputs = [*(path for mix in opened.values() for path in mix.files), *(replies.files if replies else ())]
-    store = None if output is None else Store.in_folder(Path(output), "trace", FILES)
+    store = None if output is None else trace_store(Path(output))
     if store:
-        check_outputs([*store.files, store.manifest_path], inputs)
         store.check(inputs)
         refuse(store.foreign(), overwrite)
     if write_pack is not None:
@@ -141,6 +140,10 @@ def trace(
         pack.write_pack(write_pack, dict(map(_with_sentences, chosen)), inputs=inputs, overwrite=overwrite)
         result = replace(result, pack=str(write_pack), pack_phrases=[each.phrase for each in chosen])
     return result
+
+
+def trace_store(folder: Path) -> Store:
+    return Store.in_folder(folder, "trace", FILES)
 
 
 def default_name(path: str) -> str:
@@ -206,7 +209,7 @@ def _rank(
     lift = max(each.least_lift for each in evidence)
     strength = (said.rate(number) if said else evidence[0].least_rate) * (_WITHOUT_LIFT + log(max(lift, 1)))
     if not is_named:
-        strength *= min(_content(phrase), _MOST_CONTENT)
+        strength *= max(min(_content(phrase), _MOST_CONTENT) - 1, _LEAST_WEIGHT)  # any text shares one word
     return _Ranked(phrase, number, place, evidence, strength)
 
 
