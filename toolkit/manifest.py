@@ -23,6 +23,7 @@ Stage = Literal[
     "diff",
     "phrases",
     "review",
+    "trace",
     "hold-out",
     "train",
     "loss",

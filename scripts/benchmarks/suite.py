@@ -20,6 +20,7 @@ from toolkit.errors import ToolkitError
 TITLES = {
     "scan": "Scanning and editing",
     "phrases": "Finding phrases",
+    "trace": "Tracing phrases",
     "audit": "Auditing",
     "train": "Training",
     "rollout": "Rollouts",

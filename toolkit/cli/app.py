@@ -34,8 +34,12 @@ _TOPICS = {
         },
     ),
     "phrases": (
-        "Stock phrases",
+        "Which habits a data set has",
         {"phrases": "Find the phrases that set each source of a data set apart."},
+    ),
+    "tracing": (
+        "Where a phrase comes from",
+        {"trace": "Find the training data that holds a model's stock phrases."},
     ),
     "edits": (
         "Edit logs",

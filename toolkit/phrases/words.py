@@ -22,7 +22,8 @@ _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # Accents and vowel signs, which belong to a word although \w does not match them.
 _MARKS = r"\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _GAP = r"\s,;:*\u2013\u2014\-"
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
+# Python takes many milliseconds to compile such wide ranges if it has to ignore case in them.
+_LETTER = rf"(?-i:[^\W{_UNSPACED}]|[{_MARKS}])"
 
 LETTER = re.compile(_LETTER)
 """One character of a word, in a script that has spaces."""
@@ -30,8 +31,9 @@ GAP = re.compile(rf"[{_GAP}]+")
 """What may stand between two words of a phrase."""
 TERMS = {
     "_": GAP.pattern,
-    "start": rf"(?<!{_LETTER})(?<!{_LETTER}['’])",
-    "end": rf"(?!['’]?{_LETTER})",
+    "letter": _LETTER,
+    "start": "(?<!{letter})(?<!{letter}['’])",
+    "end": "(?!['’]?{letter})",
 }
 """The terms of a pack that `pack_pattern` uses: a gap, and the start and the end of a word."""
 
@@ -43,7 +45,6 @@ _WORD = re.compile(
 # As in `sentence_spans`, a line that is only wrapped goes on.
 _LINE_END = re.compile(r"\n(?:(?![a-z])|(?<![\w,\r]\n))|[\u2028\u2029]")
 _AROUND = " .!?…\"'“”\u2018\u3002\uff01\uff1f"
-_TERM = re.compile(r"\{(_|start|end)\}")
 
 FUNCTION_WORDS = frozenset(
     """a about after again all also am an and another any are aren't as at be because been before being
@@ -110,7 +111,9 @@ def pack_pattern(phrase: str) -> str:
 def regex_of(phrase: str) -> re.Pattern[str]:
     """The regular expression that finds a phrase in a sentence."""
     source = pack_pattern(phrase).replace("'", "['’]")
-    return re.compile(_TERM.sub(lambda term: TERMS[term[1]], source), re.IGNORECASE)
+    for name, term in reversed(TERMS.items()):
+        source = source.replace(f"{{{name}}}", term)
+    return re.compile(source, re.IGNORECASE)
 
 
 def is_within(shorter: str, longer: str) -> bool:
