@@ -76,8 +76,8 @@ from .llm.endpoint import Endpoint as Endpoint
 from .models.directions import load_direction as load_direction
 from .models.settings import Engine as Engine
 from .models.settings import Sampling as Sampling
-from .phrases.discovery_run import find_phrases as find_phrases
-from .phrases.discovery_settings import PhraseOptions as PhraseOptions
+from .phrases.discovery.run import find_phrases as find_phrases
+from .phrases.discovery.settings import PhraseOptions as PhraseOptions
 from .phrases.tracing.run import trace as trace
 from .phrases.tracing.settings import TraceOptions as TraceOptions
 from .report.review import write_review as write_review

@@ -2,7 +2,7 @@
 
 No row of the mix repeats another, since copies would be set aside and leave few n-grams to count. Each is
 spliced from pieces of about eight words of its source's labelled rows, with a made-up word after one piece in
-four, so the vocabulary keeps growing as in real text. One source has a phrase planted in a quarter of its rows.
+four, so the vocabulary keeps growing as in real text. A quarter of one source's rows hold a planted phrase.
 """
 
 import json

@@ -7,7 +7,7 @@ from toolkit.cli import options as o
 from toolkit.cli.console import percent, say, say_json, say_table, say_written, showing_progress
 from toolkit.cli.flags import refuse_unused
 from toolkit.cli.mixes import MIX
-from toolkit.phrases.discovery_settings import PACK_SIZE, PhraseOptions
+from toolkit.phrases.discovery.settings import PACK_SIZE, PhraseOptions
 from toolkit.settings import setting
 
 
@@ -30,7 +30,7 @@ def phrases(
 
     Example: toolkit phrases dolci.jsonl -o phrases
     """
-    from toolkit.phrases.discovery_page import RESULTS, STRONGEST, headline, sources_table
+    from toolkit.phrases.discovery.page import RESULTS, STRONGEST, headline, sources_table
     from toolkit.report.html import REPORT
 
     if not write_pack:

@@ -27,7 +27,7 @@ class FindPhrases(LedgerStep):
         return [input_of(self.mix).sha256, self.data.reading, self.options.model_dump(exclude={"data"})]
 
     def make(self, progress: Progress) -> None:
-        from toolkit.phrases.discovery_run import find_phrases  # SciPy is slow to import
+        from toolkit.phrases.discovery.run import find_phrases  # SciPy is slow to import
 
         data = self.data
         workers, overwrite = data.edit.workers, data.overwrite

@@ -9,7 +9,7 @@ from toolkit.evaluation.comparison.arms import NAME
 from toolkit.evaluation.judging.refusal_judge import RefusalClassifier
 from toolkit.evaluation.settings import CALIBRATION_SIZE
 from toolkit.llm.endpoint import Endpoint
-from toolkit.phrases.discovery_settings import PhraseOptions
+from toolkit.phrases.discovery.settings import PhraseOptions
 from toolkit.phrases.tracing.settings import TraceOptions
 from toolkit.records import Record, short_for
 from toolkit.settings import LAYER_SYNTAX, REQUIRED, Layers, Name, Names, as_tuple, setting

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from toolkit.data.tables import to_csv
 from toolkit.errors import counted
-from toolkit.phrases.corpus import LONGEST_PHRASE
-from toolkit.phrases.discovery_results import PhrasesResult
-from toolkit.phrases.discovery_settings import PhraseOptions
+from toolkit.phrases.discovery.corpus import LONGEST_PHRASE
+from toolkit.phrases.discovery.results import PhrasesResult
+from toolkit.phrases.discovery.settings import PhraseOptions
 from toolkit.report.html import REPORT
 from toolkit.report.section import Table, render_page
 

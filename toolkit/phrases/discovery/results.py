@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.phrases.counting import Example
-from toolkit.phrases.discovery import Evidence
+from toolkit.phrases.discovery.search import Evidence
 
 FORMAT, FORMAT_VERSION = "vea-toolkit/phrases", 1
 

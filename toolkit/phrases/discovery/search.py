@@ -12,24 +12,25 @@ from itertools import combinations
 
 import numpy as np
 
-from toolkit.phrases.contrast import Bools, Contrast, Floats, Ints, q_values
-from toolkit.phrases.corpus import LONGEST_PHRASE, Corpus, Grams
-from toolkit.phrases.scoring import Scorer
+from toolkit.phrases.discovery.contrast import Bools, Contrast, Floats, Ints, q_values
+from toolkit.phrases.discovery.corpus import LONGEST_PHRASE, Corpus, Grams
+from toolkit.phrases.discovery.scoring import Scorer
 from toolkit.phrases.words import content, is_within, phrase_of
 from toolkit.progress import Progress
 
 FEWEST_PROMPTS = 3
 """In each half, a phrase must recur in the replies to so many prompts."""
 LEAST_LIFT, LEAST_HELD_OUT_LIFT = 2.0, 1.5
-"""How many times as common as elsewhere it must be. Both exceed the ratio of lengths within a band."""
+"""How many times as common as elsewhere it must be. That is more than a band's range of lengths explains."""
 
 _SHORTLIST = 400
 """The most n-grams of each length that are looked at closely, for each source."""
 _CANDIDATES = 40
 """How many phrases are tested for each source, unless more are asked for."""
 _SHORTEST_COMMON = 3
+_UNKNOWN = -1.0
 _RATE_POWER = 1 / 3
-_VARIANT_SHARE = 0.7
+_VARIANT_SHARE, _COMPLETING_SHARE = 0.7, 0.8
 
 Ids = tuple[int, ...]
 Shortlist = list[tuple[float, Ids]]
@@ -161,13 +162,12 @@ class Discovery:
     def _choose(self, rows: Bools, shortlist: Shortlist, most: int) -> Iterator[Candidate]:
         """The best phrases of a shortlist, without those that only repeat a better one in these rows.
 
-        A phrase's prompts are compared only when it reaches the head of the queue. That can only lower its
-        score, and it then joins the queue again.
+        The costly steps wait until a phrase is at the head of the queue: first it is completed, and then its
+        prompts are compared, which can only lower its score. After each, it joins the queue again.
         """
         corpus, scorer, chosen = self.corpus, self._scorer, _Chosen(self.corpus)
-        usual = scorer.likeness(rows)
-        queue: list[tuple[float, int, Ids, float | None]]
-        queue = sorted((-score, -len(ids), ids, None) for score, ids in shortlist)
+        usual, completed = scorer.likeness(rows), set[Ids]()
+        queue = sorted((-score, -len(ids), ids, _UNKNOWN) for score, ids in shortlist)
         while queue and len(chosen.phrases) < most:
             negated, longest_first, ids, topic = heapq.heappop(queue)
             words = [corpus.words[word] for word in ids]
@@ -177,7 +177,11 @@ class Discovery:
             places = found.positions[rows[corpus.row_at[found.positions]], None] + np.arange(len(ids))
             if self.prompts(found.own & rows) < FEWEST_PROMPTS or chosen.covers(places):
                 continue
-            if topic is None:
+            if ids not in completed:
+                whole = self._completed(ids, places[:, 0])
+                completed.add(whole)
+                heapq.heappush(queue, (negated, -len(whole), whole, _UNKNOWN))
+            elif topic == _UNKNOWN:
                 likeness = scorer.likeness(found.own & rows, usual)
                 by_words, topic = (float(scorer.topic(np.array([ids]), each)[0]) for each in (0, likeness))
                 negated *= ((1 - topic) / (1 - by_words)) ** 2
@@ -185,6 +189,20 @@ class Discovery:
             else:
                 chosen.add(phrase_of(words), places)
                 yield Candidate(phrase_of(words), ids, -negated, topic)
+
+    def _completed(self, ids: Ids, starts: Ints) -> Ids:
+        """The phrase with the words that nearly always stand before and after these uses of it."""
+        corpus, least = self.corpus, _COMPLETING_SHARE * len(starts) + 1
+        words = list(ids)
+        for is_before in (True, False):
+            while len(words) < LONGEST_PHRASE:
+                neighbours = corpus.tokens[starts - 1 if is_before else starts + len(words)]
+                word = int(np.sort(neighbours)[len(neighbours) // 2])  # a majority's word is the median
+                if (neighbours == word).sum() < least or not corpus.is_plain[word]:
+                    break
+                starts = starts[neighbours == word] - is_before
+                words.insert(0 if is_before else len(words), word)
+        return tuple(words)
 
     def _test(
         self, candidate: Candidate, source: str, held_out: Contrast, whole: Contrast

@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from toolkit.phrases.contrast import Bools, Floats, Ints
-from toolkit.phrases.corpus import Corpus
+from toolkit.phrases.discovery.contrast import Bools, Floats, Ints
+from toolkit.phrases.discovery.corpus import Corpus
 from toolkit.phrases.words import content
 
 _MOST_CONTENT = 4

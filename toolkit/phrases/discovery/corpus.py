@@ -12,8 +12,8 @@ from scipy import sparse
 
 from toolkit.data.reasoning import CODE, QUOTATION
 from toolkit.parallel import batched, ordered_map
-from toolkit.phrases.contrast import Bools, Ints
-from toolkit.phrases.sampling import Drawn
+from toolkit.phrases.discovery.contrast import Bools, Ints
+from toolkit.phrases.discovery.sampling import Drawn
 from toolkit.phrases.words import BREAK, words_of
 from toolkit.progress import Progress
 
@@ -25,8 +25,8 @@ _NOT_PROSE = re.compile(f"(?s:{CODE.pattern}|{_MATHS})|{QUOTATION.pattern}")
 _ONE_LETTER_WORDS = "aeiouy"
 """Those of English and the Romance languages."""
 _BATCH_ROWS = 100
-_SHORTEST_BAND = 32
-"""Rows of up to this many words count as equally long. From there, each band ends at √2 times its start."""
+_BAND_RATIO, _BAND_WORDS = 1.35, 16
+"""A band of lengths ends at this multiple of its start, plus this many words."""
 _SHORTEST_COPY = 100
 """A shorter reply that many prompts get word for word is a habit, and not a copy."""
 _SHINGLE, _SIGNATURES, _SIGNATURE_SIZE = 5, 6, 8
@@ -88,6 +88,11 @@ class Corpus:
         """For each position, the number of its run of words, which is a sentence or a part of one."""
         return np.cumsum(self.tokens == 0, dtype=np.int32)
 
+    @cached_property
+    def is_plain(self) -> Bools:
+        """For each word, whether it may be in a phrase."""
+        return np.array([_is_plain(word) for word in self.words])
+
     def _positions(self, ids: Sequence[int]) -> Ints:
         order, starts = self._index
         rarest = min(range(len(ids)), key=lambda place: starts[ids[place] + 1] - starts[ids[place]])
@@ -125,8 +130,7 @@ class Corpus:
         is numbered exactly, from the number of its beginning and its last word, so none collide.
         """
         tokens = self.tokens[: np.searchsorted(self.row_at, (~self.is_held_out).sum())]
-        is_plain = np.array([_is_plain(word) for word in self.words])
-        ids = np.where(is_plain[tokens], tokens, -1).astype(np.int32)
+        ids = np.where(self.is_plain[tokens], tokens, -1).astype(np.int32)
         for length in range(2, LONGEST_PHRASE + 1):
             at = np.flatnonzero((ids[:-1] >= 0) & (ids[1:] >= 0)).astype(np.int32)
             keys = ids[at].astype(np.int64) * len(self.words) + tokens[at + length - 1]
@@ -182,7 +186,6 @@ def build_corpus(rows: Sequence[Drawn], most_words: int, workers: int | None, pr
     sources = {name: place for place, name in enumerate(sorted({rows[number].source for number in kept}))}
     pieces = [piece for number in kept for piece in texts[number]]
     sizes, places = list(map(len, pieces)), np.arange(len(pieces), dtype=np.int32)
-    lengths = np.array([max(np.count_nonzero(reply), _SHORTEST_BAND) for reply in pieces[1::2]])
     return Corpus(
         words=list(vocabulary),
         tokens=np.concatenate(pieces),
@@ -191,7 +194,7 @@ def build_corpus(rows: Sequence[Drawn], most_words: int, workers: int | None, pr
         sources=list(sources),
         source=np.array([sources[rows[number].source] for number in kept]),
         prompt=prompt,
-        band=(2 * np.log2(lengths / _SHORTEST_BAND)).astype(int),
+        band=_bands(np.array([np.count_nonzero(reply) for reply in pieces[1::2]])),
         is_held_out=prompt % 2 == 1,
         copies=len(texts) - len(kept),
     )
@@ -208,8 +211,20 @@ def _encode(rows: list[Drawn]) -> tuple[list[str], list[tuple[Ints, Ints]]]:
     return list(vocabulary), encoded
 
 
+def _bands(lengths: Ints) -> Ints:
+    """Each row's band of length. A band starts at the shortest row that the one before leaves over.
+
+    With fixed edges, a phrase could by its own words carry rows of one length into a band of their own.
+    """
+    starts: list[int] = []
+    for length in np.unique(lengths).tolist():
+        if not starts or length > _BAND_RATIO * starts[-1] + _BAND_WORDS:
+            starts.append(length)
+    return np.searchsorted(starts, lengths, "right") - 1
+
+
 def _is_plain(word: str) -> bool:
-    """Whether a word may be in a phrase. Numbers, identifiers and the variables of a formula may not."""
+    """False for a break, a number, an identifier, and a variable of a formula."""
     is_variable = len(word) == 1 and word.isascii() and word not in _ONE_LETTER_WORDS
     return bool(word) and not is_variable and not any(sign.isdigit() or sign == "_" for sign in word)
 

@@ -17,13 +17,13 @@ from toolkit.detection.survey import OTHER_SOURCES
 from toolkit.errors import InputError, counted
 from toolkit.outputs import as_private_as
 from toolkit.phrases import pack as packs
-from toolkit.phrases.corpus import build_corpus
 from toolkit.phrases.counting import Counts, Example, count_phrases
-from toolkit.phrases.discovery import FEWEST_PROMPTS, Confirmed, Discovery
-from toolkit.phrases.discovery_page import FILES, render
-from toolkit.phrases.discovery_results import CommonPhrase, Phrase, PhrasesResult, SourceSummary
-from toolkit.phrases.discovery_settings import PACK_SIZE, PhraseOptions
-from toolkit.phrases.sampling import MOST_COMPARED, draw_sample
+from toolkit.phrases.discovery.corpus import build_corpus
+from toolkit.phrases.discovery.page import FILES, render
+from toolkit.phrases.discovery.results import CommonPhrase, Phrase, PhrasesResult, SourceSummary
+from toolkit.phrases.discovery.sampling import MOST_COMPARED, draw_sample
+from toolkit.phrases.discovery.search import FEWEST_PROMPTS, Confirmed, Discovery
+from toolkit.phrases.discovery.settings import PACK_SIZE, PhraseOptions
 from toolkit.progress import Progress, silent
 from toolkit.report.wording import listed
 from toolkit.steps import refuse
