@@ -6,6 +6,7 @@ from toolkit.study import sections, study_file
 SECTIONS = {
     "data.": sections.Data,
     "edit.": sections.Editing,
+    "phrases.": sections.Phrases,
     "held_out.": sections.HeldOut,
     "train.": sections.Training,
     "arms.NAME.": sections.Arm,

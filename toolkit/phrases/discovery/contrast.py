@@ -40,7 +40,7 @@ class Contrast:
     @cached_property
     def _band_weights(self) -> tuple[Floats, Floats]:
         own, other = (self.weight * side for side in (self.in_source, ~self.in_source))
-        return np.bincount(self.band, own), np.bincount(self.band, other)
+        return np.bincount(self.band, own).astype(float), np.bincount(self.band, other).astype(float)
 
     @cached_property
     def shares(self) -> tuple[Floats, Floats]:

@@ -23,8 +23,9 @@ _EVIDENCE = ("score", "topic", "z", "held_out_rate", "held_out_elsewhere", "q_va
 def headline(result: PhrasesResult) -> str:
     if result.phrases:
         sources = len({each.source for each in result.phrases})
-        verb = "sets" if len(result.phrases) == 1 else "set"
-        return f"{counted(len(result.phrases), 'phrase')} {verb} {counted(sources, 'source')} apart."
+        return (
+            f"Stock phrases set apart {sources:,} of the {counted(len(result.compared), 'source')} compared."
+        )
     if result.compared:
         return f"No phrase sets a source apart: of {counted(result.tested, 'candidate')}, none was confirmed."
     if result.common:

@@ -48,7 +48,7 @@ class Scorer:
     def wording(self, ids: Ints) -> Floats:
         """A factor for each phrase (a row of word ids) that prefers a whole phrase to a piece of it."""
         amount = np.minimum(self._content[ids].sum(axis=1), _MOST_CONTENT)
-        return np.sqrt(amount) * np.where(self._leads_on[ids[:, -1]], 0.8, 1)
+        return np.asarray(np.sqrt(amount) * np.where(self._leads_on[ids[:, -1]], 0.8, 1))
 
     def topic(self, ids: Ints, likeness: float = 0) -> Floats:
         """How topical each phrase is, from 0 to 0.9: by its words, or by the `likeness` of its prompts."""

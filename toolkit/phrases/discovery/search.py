@@ -125,7 +125,7 @@ class Discovery:
         """
         corpus, held = self.corpus, self.corpus.is_held_out
         weight = 1 / np.bincount(corpus.prompt)[corpus.prompt]
-        first, second = (weight * half / max(weight @ half, 1) for half in (~held, held))
+        first, second = (weight * half / max(float(weight @ half), 1) for half in (~held, held))
 
         def rating(grams: Grams) -> tuple[Ints, Floats]:
             rates = grams.own @ first * (grams.length >= _SHORTEST_COMMON)
@@ -178,7 +178,7 @@ class Discovery:
             if self.prompts(found.own & rows) < FEWEST_PROMPTS or chosen.covers(places):
                 continue
             if ids not in completed:
-                whole = self._completed(ids, places[:, 0])
+                whole = chosen.completed(ids, places[:, 0])
                 completed.add(whole)
                 heapq.heappush(queue, (negated, -len(whole), whole, _UNKNOWN))
             elif topic == _UNKNOWN:
@@ -189,20 +189,6 @@ class Discovery:
             else:
                 chosen.add(phrase_of(words), places)
                 yield Candidate(phrase_of(words), ids, -negated, topic)
-
-    def _completed(self, ids: Ids, starts: Ints) -> Ids:
-        """The phrase with the words that nearly always stand before and after these uses of it."""
-        corpus, least = self.corpus, _COMPLETING_SHARE * len(starts) + 1
-        words = list(ids)
-        for is_before in (True, False):
-            while len(words) < LONGEST_PHRASE:
-                neighbours = corpus.tokens[starts - 1 if is_before else starts + len(words)]
-                word = int(np.sort(neighbours)[len(neighbours) // 2])  # a majority's word is the median
-                if (neighbours == word).sum() < least or not corpus.is_plain[word]:
-                    break
-                starts = starts[neighbours == word] - is_before
-                words.insert(0 if is_before else len(words), word)
-        return tuple(words)
 
     def _test(
         self, candidate: Candidate, source: str, held_out: Contrast, whole: Contrast
@@ -239,7 +225,7 @@ class _Chosen:
 
     def __init__(self, corpus: Corpus) -> None:
         self.phrases: list[str] = []
-        self._run_at = corpus.run_at
+        self._corpus = corpus
         self._is_taken = np.zeros(len(corpus.tokens), bool)
         self._owner = np.zeros(corpus.run_at[-1] + 1, np.int32)
         """For each run of words, the last phrase chosen in it, counted from 1."""
@@ -260,11 +246,27 @@ class _Chosen:
         """Whether most of these uses overlap a chosen phrase, or go with one as parts of a longer formula."""
         if self._is_taken[places].any(axis=1).mean() >= 0.5:
             return True
-        shared = np.bincount(self._owner[self._run_at[places[:, 0]]], minlength=len(self._uses) + 1)[1:]
+        shared = np.bincount(self._owner[self._corpus.run_at[places[:, 0]]], minlength=len(self._uses) + 1)[
+            1:
+        ]
         return bool((2 * shared >= np.maximum(self._uses, len(places))).any())
+
+    def completed(self, ids: Ids, starts: Ints) -> Ids:
+        """The phrase with the words that nearly always surround these uses, short of a chosen phrase."""
+        corpus, least, words = self._corpus, _COMPLETING_SHARE * len(starts) + 1, list(ids)
+        for is_before in (True, False):
+            while len(words) < LONGEST_PHRASE:
+                places = starts - 1 if is_before else starts + len(words)
+                neighbours = np.where(self._is_taken[places], 0, corpus.tokens[places])
+                word = int(np.sort(neighbours)[len(neighbours) // 2])  # a majority's word is the median
+                if (neighbours == word).sum() < least or not corpus.is_plain[word]:
+                    break
+                starts = starts[neighbours == word] - is_before
+                words.insert(0 if is_before else len(words), word)
+        return tuple(words)
 
     def add(self, phrase: str, places: Ints) -> None:
         self.phrases.append(phrase)
         self._uses.append(len(places))
         self._is_taken[places] = True
-        self._owner[self._run_at[places[:, 0]]] = len(self.phrases)
+        self._owner[self._corpus.run_at[places[:, 0]]] = len(self.phrases)
