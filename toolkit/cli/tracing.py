@@ -40,8 +40,8 @@ def trace(
     write_pack: Path | None = setting(None, "Folder in which to write the chosen phrases as a pack.", "DIR"),
     pick: Sequence[str] = setting(
         (),
-        "Phrase for the pack, by its number in the list or its text. Default: every --phrase, or else up to "
-        "five that are at least half as strong as the first.",
+        "Phrase for the pack, by its number in the list or its text. Default: every --phrase, or else the "
+        "first, and any of the next four that are half as strong and stand out in its source.",
         "PHRASE",
     ),
     text_field: Sequence[str] = setting(

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from toolkit.phrases.finding import Flags, Ints
 from toolkit.phrases.words import BREAK, content, phrase_of
@@ -17,6 +19,8 @@ LEAST_CONTENT = 1.3
 
 _KEPT_OF_EACH_LENGTH = 1500
 _CONTENT_WORD = 0.4
+_LONGEST_COPY = 4
+"""Two content words this close, in the prompt's own wording, are copied. No n-gram may take them in."""
 # An edit removes all of a phrase, so "testing me or" would take the next guess's "or" with it.
 _NO_START = ("and", "or")
 _NO_END = (*_NO_START, "but", "so", "a", "an", "the", "my", "their", "your")
@@ -62,8 +66,9 @@ class _Corpus:
         self.can_start, self.can_end = (
             np.array([word not in barred for word in self.vocabulary]) for barred in (_NO_START, _NO_END)
         )
-        self.content_before = np.concatenate([[0], np.cumsum(weights)])
-        self.cues_before = np.concatenate([[0], np.cumsum(np.concatenate(cues) & self.is_content)])
+        self.content_before = _running(weights)
+        self.content_words_before = _running(self.is_content)
+        self.cues_before = _running(np.concatenate(cues) & self.is_content)
 
 
 def recurring_phrases(passages: Iterable[Passage], least_prompts: int, most: int) -> list[str]:
@@ -89,7 +94,7 @@ def _candidates(corpus: _Corpus, least_prompts: int) -> Iterator[_Candidate]:
     """Grow the n-grams a word at a time. One that is too rare is dropped, since no longer one can recur."""
     words, prompts = corpus.words, int(corpus.prompt.max()) + 1
     starts = np.flatnonzero(words)
-    grams = words[starts]
+    grams, is_copied = words[starts], np.zeros(len(words), bool)
     for length in range(2, LONGEST + 1):
         goes_on = words[starts + length - 1] > 0
         starts = starts[goes_on]
@@ -98,21 +103,35 @@ def _candidates(corpus: _Corpus, least_prompts: int) -> Iterator[_Candidate]:
         pairs, pair = np.unique(grams * prompts + corpus.prompt[starts], return_inverse=True)
         in_prompt = corpus.in_prompt[starts]
         is_echo = np.bincount(pair[in_prompt], minlength=len(pairs))[pair] > 0
-        counts = ~is_echo & (corpus.cues_before[starts + length] > corpus.cues_before[starts])
+        if length <= _LONGEST_COPY:
+            is_copy = is_echo & (_sums(corpus.content_words_before, starts, length) >= 2)
+            is_copied[starts[is_copy, None] + np.arange(length)] = True
+            copied_before = _running(is_copied & corpus.is_content)
+        counts = ~is_echo & (_sums(copied_before, starts, length) == 0)
+        counts &= _sums(corpus.cues_before, starts, length) > 0
         support, with_echoes = (
             np.bincount(
                 pairs[np.bincount(pair[among], minlength=len(pairs)) > 0] // prompts, None, len(first)
             )
             for among in (counts, ~in_prompt)
         )
-        said = corpus.content_before[starts[first] + length] - corpus.content_before[starts[first]]
+        said = _sums(corpus.content_before, starts[first], length)
         is_whole = corpus.can_start[words[starts[first]]] & corpus.can_end[words[starts[first] + length - 1]]
         scores = support * said.round(3) * (is_whole & (support >= least_prompts) & (said >= LEAST_CONTENT))
         best = np.argsort(-scores, kind="stable")[: min(_KEPT_OF_EACH_LENGTH, np.count_nonzero(scores))]
         wanted = np.flatnonzero(counts & np.isin(grams, best))
         wanted = wanted[np.argsort(grams[wanted], kind="stable")]
-        edges = [grams[wanted].searchsorted(best, side) for side in ("left", "right")]  # type: ignore[call-overload]
+        edges = grams[wanted].searchsorted(best), grams[wanted].searchsorted(best + 1)
         for gram, low, high in zip(best, *edges, strict=True):
             yield _Candidate(float(scores[gram]), length, starts[wanted[low:high]])
         recurs = with_echoes[grams] >= least_prompts
         starts, grams = starts[recurs], grams[recurs]
+
+
+def _running(values: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([[0], np.cumsum(values)])
+
+
+def _sums(running: NDArray[Any], starts: Ints, length: int) -> NDArray[Any]:
+    """The sum over each n-gram's words, from the result of `_running`."""
+    return np.asarray(running[starts + length] - running[starts])

@@ -64,7 +64,8 @@ def trace(
         phrases: Phrases to trace, as plain text. This is short for `options.phrases`.
         write_pack: A folder in which to write a behaviour pack of the chosen phrases.
         pick: The pack's phrases, each by its place in the result, from 1, or by its text. Default: all named
-            phrases, or else up to five that are at least half as strong as the first.
+            phrases. Or else the first, and any of the next four that are half as strong and stand out in its
+            source.
         workers: The number of processes that read a mix. Default: one for each core, up to 8.
         overwrite: Replace an existing pack, and unrelated files that are in the way of the page.
         progress: Called with a label, the amount done and the total.
@@ -279,12 +280,11 @@ def _for_pack(
     phrases: list[TracedPhrase], pick: Sequence[int | str], *, are_named: bool
 ) -> list[TracedPhrase]:
     if not pick:
-        strong = [
-            each
-            for each in phrases[:_MOST_IN_PACK]
-            if each.enters and 2 * each.strength >= phrases[0].strength
-        ]
-        return phrases if are_named else strong or phrases[:1]
+        return (
+            phrases
+            if are_named
+            else phrases[:1] + [e for e in phrases[1:_MOST_IN_PACK] if _is_like(e, phrases[0])]
+        )
     places = {normal_form(each.phrase): each for each in phrases} | {
         str(place): each for place, each in enumerate(phrases, 1)
     }
@@ -293,6 +293,13 @@ def _for_pack(
             remedy = f"Give a place from 1 to {len(phrases)} or a listed phrase, or trace it with --phrase."
             raise InputError("--pick", f"{each!r} is not among the traced phrases", remedy)
     return list({id(found): found for found in (places[normal_form(str(each))] for each in pick)}.values())
+
+
+def _is_like(phrase: TracedPhrase, first: TracedPhrase) -> bool:
+    """Whether a phrase joins the first in a pack: it is half as strong, and stands out in the same source."""
+    source = first.sources[0]
+    same = next(each for each in phrase.sources if (each.mix, each.source) == (source.mix, source.source))
+    return same.stands_out and 2 * phrase.strength >= first.strength
 
 
 def _with_sentences(phrase: TracedPhrase) -> tuple[str, list[str]]:
