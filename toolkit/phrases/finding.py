@@ -27,7 +27,7 @@ from toolkit.phrases.words import GAP, LETTER, normal_form, regex_of
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-_BATCH_CHARACTERS = 2**20
+_BATCH_CHARACTERS = 2**19
 _SEPARATOR = "\0\n"
 _PLAIN = re.compile(r"\w+(?:[ ']\w+)*", re.ASCII)
 _UNMARKED_CALL = '{"name":'
@@ -179,20 +179,26 @@ class _Joined:
     def __init__(self, texts: Sequence[str]) -> None:
         whole = _SEPARATOR.join(["", *texts, ""])
         self.starts = np.cumsum([len(_SEPARATOR), *(len(text) + len(_SEPARATOR) for text in texts)])
-        codes = np.array([whole]).view(np.uint32)
-        self.characters = characters = codes.astype(np.uint8)
-        self._wide = np.flatnonzero(codes > 127)
-        self._wide_codes = codes[self._wide]
-        distinct, each = np.unique(self._wide_codes, return_inverse=True)
-        characters[self._wide] = np.array([_stand_in(code) for code in distinct.tolist()], np.uint8)[each]
+        codes, stored = np.array([whole]).view(np.uint32), bytearray(len(whole))
+        self.characters = characters = np.frombuffer(stored, np.uint8)
+        np.copyto(characters, codes, "unsafe")
+        is_notable = codes > 127
+        for sign in b"\n`\"'":
+            is_notable |= characters == sign
+        self._notable = np.flatnonzero(is_notable)
+        self._notable_codes = codes[self._notable]
+        wide = self._notable[self._notable_codes > 127]
+        distinct, each = np.unique(codes[wide], return_inverse=True)
+        characters[wide] = np.array([_stand_in(code) for code in distinct.tolist()], np.uint8)[each]
         self.newlines, self.backticks = self._all("\n"), self._all("`")
 
-        spaced = np.frombuffer(characters.tobytes().translate(_NORMAL), np.uint8)
+        translated = stored.translate(_NORMAL)
+        spaced = np.frombuffer(translated, np.uint8)
         is_space = spaced == ord(" ")
-        is_repeat = is_space[1:] & is_space[:-1]
-        repeats = np.flatnonzero(is_repeat) + 1
+        repeats = np.flatnonzero(is_space[1:] & is_space[:-1]) + 1
         self._shortened_at = repeats - np.arange(len(repeats))
-        self.normal = spaced[np.concatenate([[True], ~is_repeat])].tobytes()
+        spaced[repeats] = ord(",")  # no comma is left by now, and `replace` is quicker than a mask
+        self.normal = bytes(translated).replace(b",", b"")
 
     def position_of(self, offsets: Ints) -> Ints:
         """Where in `characters` these offsets of `normal` lie."""
@@ -218,9 +224,7 @@ class _Joined:
         ]
 
     def _all(self, sign: str) -> Ints:
-        if sign.isascii():
-            return np.flatnonzero(self.characters == ord(sign))
-        return self._wide[self._wide_codes == ord(sign)]
+        return self._notable[self._notable_codes == ord(sign)]
 
 
 def _enclosed(positions: Ints, opening: Ints, closing: Ints, low: Ints, high: Ints) -> Flags:
