@@ -68,9 +68,18 @@ def headline(result: TraceResult) -> str:
     if not top.rows:
         return f"{start} in no row of {' or '.join(mix.name for mix in result.mixes)}."
     where = top.mix if top.rate_elsewhere is None else _name(top, result)
-    elsewhere = "" if top.rate_elsewhere is None else f", against {_percent(top.rate_elsewhere)} elsewhere"
+    if top.preference:
+        chosen, rejected = map(_percent, (top.preference.chosen, top.preference.rejected))
+        found = f"{chosen} of the chosen replies of {where}, against {rejected} of the rejected."
+    elif top.rate_elsewhere is None:
+        found = f"{_percent(top.rate)} of the rows of {where}."
+    else:
+        found = (
+            f"{_percent(top.rate)} of the rows of {where}, against {_percent(top.rate_elsewhere)} elsewhere."
+        )
+        found += "" if any(each.stands_out for each in phrase.sources) else " No source stands out."
     enters = f" It enters at {phrase.enters}." if phrase.enters and len(result.mixes) > 1 else ""
-    return f"{start} in {_percent(top.rate)} of the rows of {where}{elsewhere}.{enters}"
+    return f"{start} in {found}{enters}"
 
 
 def overview(result: TraceResult) -> Table:
@@ -104,8 +113,9 @@ def stages(result: TraceResult) -> Table | None:
     rows = []
     for place, phrase in enumerate(result.phrases, 1):
         cells = [cell for mix in phrase.mixes for cell in _cells(mix)]
-        rows.append([f"{place}. {phrase.phrase}", phrase.enters or "none", *cells])
-    plain = [cell for mix in result.mixes for cell in [_percent(mix.plain_rate), *["", ""] * bool(mix.pairs)]]
+        entry = next((_name(each, result) for each in phrase.sources if each.mix == phrase.enters), "none")
+        rows.append([f"{place}. {phrase.phrase}", entry, *cells])
+    plain = [cell for mix in result.mixes for cell in ([""] * 3 if mix.pairs else [_percent(mix.plain_rate)])]
     return Table(header, [*rows, ["(plain English)", "", *plain]], labels=2)
 
 
