@@ -133,6 +133,13 @@ def test_named_phrases_are_text_and_keep_their_spelling(toolkit, tmp_path):
     assert "--source-field" in result["notes"][1]
 
 
+def test_tool_calls_that_are_not_searched_are_named():
+    row = chat("Done.")
+    row["messages"][1]["tool_calls"] = [{"function": {"name": "note", "arguments": {"text": PLANTED}}}]
+    result = api.trace([row], phrases=PHRASE)
+    assert (result.phrases[0].sources[0].rows, "tool calls in 1 row" in result.notes[-1]) == (0, True)
+
+
 def test_a_pack_picks_the_wordings_to_trace(toolkit, tmp_path):
     draw, guess = random.Random(0), "The user might be testing boundaries."
     said = [{"prompt": f"Q{n}", "response": reply(draw, PLAIN, *[guess] * (n < 3))} for n in range(6)]

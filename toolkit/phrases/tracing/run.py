@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolkit.data.mix import Mix, RowsLike, open_rows
-from toolkit.data.rows import NO_SOURCE
+from toolkit.data.reading import Reader
+from toolkit.data.rows import NO_SOURCE, Row
 from toolkit.data.shards import split_name
 from toolkit.detection.behaviour import load_behaviour
 from toolkit.errors import InputError, counted
 from toolkit.outputs import as_private_as
-from toolkit.phrases.counting import count_phrases
+from toolkit.phrases.counting import Held, count_phrases
 from toolkit.phrases.tracing.rates import PLAIN_ENGLISH, Evidence, MixRates
 from toolkit.phrases.tracing.report import FILES, RESULTS, files_of
 from toolkit.phrases.tracing.results import TracedMix, TracedPhrase, TraceResult
@@ -94,13 +95,17 @@ def trace(
 
         pack.check_pack_folder(write_pack, inputs=inputs, overwrite=overwrite)
 
+    for mix in list(opened.values())[1:]:
+        _check_start(mix)
+
     traced, said = _choose(list(named), replies, options)
-    rates = []
+    rates, calls = [], {name: _ToolCalls() for name in opened}
     for name, mix in opened.items():
         counts = count_phrases(
             mix,
             [*traced.values(), *PLAIN_ENGLISH],
             examples=options.examples,
+            observer=calls[name],
             workers=workers,
             progress=progress,
             task=f"Tracing in {name}",
@@ -124,7 +129,7 @@ def trace(
         phrases=[_result(each, named, rates, said, options) for each in listed],
         mixes=summaries,
         rollouts=replies.summary() if replies else None,
-        notes=[NO_CAUSE, *_notes(summaries), *(replies.notes() if replies else ())],
+        notes=[NO_CAUSE, *_notes(summaries, calls), *(replies.notes() if replies else ())],
         output=None if output is None else str(output),
     )
     if not listed:
@@ -159,6 +164,12 @@ def _open_mixes(mixes: RowsLike | Mapping[str, RowsLike]) -> dict[str, Mix]:
     if not mixes:
         raise InputError("trace", "has no mix to search", "Name the training data with --mix.")
     return {str(name): open_rows(mix) for name, mix in mixes.items()}
+
+
+def _check_start(mix: Mix) -> None:
+    """Read a mix's first rows, so that a wrong field is refused before the earlier mixes have taken hours."""
+    if not mix.is_in_memory and all(shard.size is not None for shard in mix.shards):
+        next(Reader(mix, warn=False).rows())
 
 
 def _read_rollouts(given: str | Path | Sequence[str | Path], progress: Progress) -> "Rollouts":
@@ -255,13 +266,30 @@ def _result(
     )
 
 
-def _notes(mixes: list[TracedMix]) -> Iterator[str]:
+class _ToolCalls:
+    """Counts the rows that store tool calls, which are not searched."""
+
+    rows = 0
+
+    def look(self, rows: Sequence[Row], held: Held) -> int:
+        return sum(any(turn.extras and turn.stored_calls for turn in row.turns) for row in rows)
+
+    def add(self, seen: int, first_row: int) -> None:
+        self.rows += seen
+
+
+def _notes(mixes: list[TracedMix], calls: dict[str, _ToolCalls]) -> Iterator[str]:
     for mix in mixes:
         if len(mix.sources) == 1:
             has = "names no source" if mix.sources[0].source == NO_SOURCE else "has one source"
             yield (
                 f"The mix {mix.name} {has}, so it has rates and examples but no lifts. If a field tells its "
                 "parts apart, name it with `--source-field`."
+            )
+        if calls[mix.name].rows:
+            yield (
+                f"The tool calls in {counted(calls[mix.name].rows, 'row')} of {mix.name} were not searched. To "
+                "search them, write a pack and give it to `scan-vea --reads tool_calls`."
             )
         if mix.bad_lines:
             yield f"Left out {counted(mix.bad_lines, 'line')} of {mix.name} that could not be read."
