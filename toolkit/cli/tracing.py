@@ -133,7 +133,11 @@ def _open(given: Sequence[str], reading: dict[str, Sequence[str]], allow_bad_lin
         paths.setdefault(name, []).append(path)
     keywords: dict[str, dict[str, Any]] = {name: {} for name in paths}
     for key, values in reading.items():
-        flag, shared, own = "--" + key.replace("_", "-").removesuffix("s"), [], dict[str, list[str]]()
+        flag, shared, own = (
+            "--" + key.replace("_", "-").removesuffix("s"),
+            list[str](),
+            dict[str, list[str]](),
+        )
         for value in values:
             name, equals, rest = value.partition("=")
             if equals and name not in paths:

@@ -4,7 +4,7 @@ A row holds a phrase if `scan-vea` would flag it with a pack of that phrase.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -226,7 +226,7 @@ def _add(counts: Counts, done: Done[_Block], most_examples: int) -> None:
     for number, example in sorted(block.examples, key=lambda each: each[1].row):
         kept = tallies[block.source[example.row]].examples.setdefault(number, [])
         if len(kept) < most_examples:
-            kept.append(Example(**vars(example) | {"row": done.first_row + example.row}))
+            kept.append(replace(example, row=done.first_row + example.row))
 
 
 def _grouped(numbers: Ints, groups: int) -> list[Ints]:

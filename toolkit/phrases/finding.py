@@ -224,7 +224,7 @@ class _Joined:
         ]
 
     def _all(self, sign: str) -> Ints:
-        return self._notable[self._notable_codes == ord(sign)]
+        return self._notable.compress(self._notable_codes == ord(sign))
 
 
 def _enclosed(positions: Ints, opening: Ints, closing: Ints, low: Ints, high: Ints) -> Flags:
@@ -235,7 +235,7 @@ def _enclosed(positions: Ints, opening: Ints, closing: Ints, low: Ints, high: In
     padded, following = np.concatenate([[-1], closing, high[-1:]]), closing.searchsorted(positions, "right")
     is_open = (opened >= low) & (padded[following] <= opened) & (padded[following + 1] < high)
     # A phrase that starts with a sign may start at a closing mark, which is a part of the quotation.
-    return is_open | (padded[following] == positions)
+    return np.asarray(is_open | (padded[following] == positions))
 
 
 @cache

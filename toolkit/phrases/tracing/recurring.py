@@ -82,7 +82,7 @@ def recurring_phrases(passages: Iterable[Passage], least_prompts: int, most: int
     for each in sorted(_candidates(corpus, least_prompts), key=lambda each: -each.score):
         places = each.starts[:, None] + np.arange(each.length)
         adds = is_new[places].any(axis=1)
-        if 2 * adds.sum() >= len(adds) and len(np.unique(corpus.prompt[each.starts[adds]])) >= least_prompts:
+        if 2 * adds.sum() >= adds.size and len(np.unique(corpus.prompt[each.starts[adds]])) >= least_prompts:
             is_new[places] = False
             phrases.append(phrase_of(corpus.vocabulary[word] for word in corpus.words[places[0]]))
             if len(phrases) == most:

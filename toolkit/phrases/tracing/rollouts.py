@@ -17,7 +17,7 @@ from toolkit.errors import InputError, counted
 from toolkit.evaluation.comparison.arms import sources_of
 from toolkit.evaluation.importing.run import rollout_folder
 from toolkit.evaluation.rollouts.record import ROLLOUTS, iter_rollouts
-from toolkit.phrases.counting import example_of
+from toolkit.phrases.counting import Example, example_of
 from toolkit.phrases.finding import Found, PhraseFinder
 from toolkit.phrases.tracing.recurring import LONGEST, Passage, recurring_phrases
 from toolkit.phrases.tracing.results import InRollouts, Interval, TracedRollouts
@@ -142,7 +142,7 @@ class Said:
         return float(np.mean(self._by_prompt(phrase) / self._rollouts))
 
     def details(self, phrase: int, most_examples: int) -> InRollouts:
-        events, examples = self._by_prompt(phrase), []
+        events, examples = self._by_prompt(phrase), list[Example]()
         estimate = stats.rate(stats.Tally(events, self._rollouts))
         text, _, start, end = (column[self._found.phrase == phrase].tolist() for column in self._found)
         for reply, low, high in zip(map(self._replies.__getitem__, text), start, end, strict=True):
