@@ -40,8 +40,8 @@ def trace(
     write_pack: Path | None = setting(None, "Folder in which to write the chosen phrases as a pack.", "DIR"),
     pick: Sequence[str] = setting(
         (),
-        "Phrase for the pack, by its number in the list or its text. Default: every --phrase, or else up to "
-        "five that are at least half as strong as the first.",
+        "Phrase for the pack, by its number in the list or its text. Default: every --phrase, or else the "
+        "first, and any of the next four that are half as strong and stand out in its source.",
         "PHRASE",
     ),
     text_field: Sequence[str] = setting(
@@ -133,7 +133,11 @@ def _open(given: Sequence[str], reading: dict[str, Sequence[str]], allow_bad_lin
         paths.setdefault(name, []).append(path)
     keywords: dict[str, dict[str, Any]] = {name: {} for name in paths}
     for key, values in reading.items():
-        flag, shared, own = "--" + key.replace("_", "-").removesuffix("s"), [], dict[str, list[str]]()
+        flag, shared, own = (
+            "--" + key.replace("_", "-").removesuffix("s"),
+            list[str](),
+            dict[str, list[str]](),
+        )
         for value in values:
             name, equals, rest = value.partition("=")
             if equals and name not in paths:
