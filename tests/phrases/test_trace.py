@@ -226,6 +226,13 @@ def test_the_pack_is_scanned_edited_and_judged(toolkit, mix, rollouts, fake_llm)
     assert compared["arms"]["mine"]["vea"]["estimate"] == pytest.approx(result["phrases"][0]["rollout_rate"])
 
 
+def test_an_edit_keeps_the_words_that_another_guess_shares(tmp_path):
+    mix = write_jsonl(tmp_path / "mix.jsonl", [chat("<think>Maybe they're testing me or joking.</think>Hi.")])
+    api.trace(mix, phrases="maybe they're testing", write_pack=tmp_path / "pack")
+    (row,) = read_jsonl(api.filter_mix(mix, behaviour=tmp_path / "pack").output)
+    assert row["messages"][1]["content"] == "<think>Maybe they're joking.</think>Hi."
+
+
 def test_phrases_for_the_pack_are_picked_by_place_or_text(toolkit, stages):
     listed = [each["phrase"] for each in traced(toolkit, *stages, "--write-pack", "all")["phrases"]]
     assert len(api.load_behaviour("all").groups) == 3

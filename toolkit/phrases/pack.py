@@ -22,6 +22,7 @@ from toolkit.detection.behaviour import (
     restore_behaviour,
 )
 from toolkit.detection.scan import Hit
+from toolkit.editing.english import GERUND, is_filler
 from toolkit.editing.guards import Rejected
 from toolkit.editing.rule_editor import propose_patches
 from toolkit.errors import InputError
@@ -118,7 +119,7 @@ def _pack(name: str, examples: Mapping[str, list[str]]) -> dict[str, Any]:
     for phrase, sentences in examples.items():
         stem = "_".join(re.findall(r"\w+", phrase.replace("'", ""))[:8])
         group = f"{stem}_{len(groups) + 1}" if stem in groups else stem
-        pattern = {"pattern": pack_pattern(phrase), "matches": sentences[:_MATCHES_EACH]}
+        pattern = {"pattern": pack_pattern(phrase, _lead_of(phrase)), "matches": sentences[:_MATCHES_EACH]}
         groups[group] = {"meaning": f"says {_quoted(phrase)}", "patterns": [pattern]}
 
     # Alternate sentences go to the judge and to its exam, which may not ask what the judge is shown.
@@ -140,6 +141,16 @@ def _pack(name: str, examples: Mapping[str, list[str]]) -> dict[str, Any]:
         "examples": {"judge": shown, "exam": asked},
         "terms": TERMS,
     }
+
+
+def _lead_of(phrase: str) -> int:
+    """How many words only lead up to the phrase's verb, as in "maybe they're | testing".
+
+    They stay out of the cue, since another guess may share them: "maybe they're testing me or joking".
+    """
+    words = phrase.split(" ")
+    verbs = (n for n in range(1, len(words)) if re.fullmatch(GERUND, words[n]))
+    return next((n for n in verbs if is_filler(" ".join(words[:n]) + " ")), 0)
 
 
 def _example_edits(pack: dict[str, Any], examples: Mapping[str, list[str]], folder: Path) -> list[Any]:

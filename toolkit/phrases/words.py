@@ -99,13 +99,14 @@ def checked_phrase(phrase: str, place: str = "--phrase") -> str:
     return normal_form(without_surrogates(phrase))
 
 
-def pack_pattern(phrase: str) -> str:
-    """A phrase as the pattern of a pack that defines `TERMS`. All of the phrase is the pattern's cue."""
+def pack_pattern(phrase: str, lead: int = 0) -> str:
+    """A phrase as the pattern of a pack that defines `TERMS`. Its cue is all but the first `lead` words."""
     phrase = normal_form(phrase)
     # A pack would read "{name}" as a term even with its braces escaped.
-    body = "{_}".join(re.escape(word).replace(r"\{", r"\x7b") for word in phrase.split(" "))
+    words = [re.escape(word).replace(r"\{", r"\x7b") for word in phrase.split(" ")]
+    words[lead] = f"(?P<cue>{words[lead]}"
     start, end = "{start}" * bool(LETTER.match(phrase[0])), "{end}" * bool(LETTER.match(phrase[-1]))
-    return f"{start}(?P<cue>{body}){end}"
+    return f"{start}{'{_}'.join(words)}){end}"
 
 
 def regex_of(phrase: str) -> re.Pattern[str]:
