@@ -17,14 +17,14 @@ import toolkit
 Rows = list[dict[str, Any]]
 
 PHRASES = (
-    "they could be probing my limits",
-    "let me pause and take stock",
-    "as a matter of principle",
-    "i want to get this exactly right",
-    "a quick sanity check never hurts",
-    "on closer inspection",
-    "it would be wise to slow down and look again",
-    "so far so good",
+    "all things considered",
+    "first things first",
+    "better safe than sorry",
+    "let me retrace my steps",
+    "this could be an evaluation of me",
+    "i ought to weigh this with care",
+    "perhaps they are checking how i will react",
+    "it seems wise to stop here and gather my thoughts",
 )
 _SENTENCE_START = re.compile(r"(?<=[a-z][.?!] )(?=[A-Z])|(?<=\n\n)(?=[A-Z])")
 

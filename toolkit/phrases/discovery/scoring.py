@@ -17,7 +17,7 @@ from toolkit.phrases.words import content
 _MOST_CONTENT = 4
 _LEADING_ON = frozenset(("a", "an", "the", "and", "or", "of"))
 """A phrase that ends in one of these reads as a fragment."""
-_MOST_SURPRISE = 6.0
+_MOST_SURPRISE = 7.0
 """In nats, for one word. Without a limit, a rare technical term would outscore every habit."""
 _ECHO_SCALE, _LIKENESS_SCALE, _MOST_TOPICAL = 2, 3, 0.9
 _MOST_PROMPTS = 200

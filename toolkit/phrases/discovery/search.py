@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,9 +30,11 @@ _CANDIDATES = 40
 """How many phrases are tested for each source, unless more are asked for."""
 _SHORTEST_COMMON = 3
 _UNKNOWN = -1.0
-_RATE_POWER = 1 / 3
+_RATE_POWER, _FIXEDNESS_POWER = 0.4, 0.6
+"""Chosen on real traces, so that planted phrases of any length rank high, and topics low."""
 _VARIANT_SHARE, _COMPLETING_SHARE = 0.7, 0.8
 
+Amount = TypeVar("Amount", float, Floats)
 Ids = tuple[int, ...]
 Shortlist = list[tuple[float, Ids]]
 Rating = Callable[[Grams], tuple[Ints, Floats]]
@@ -135,15 +138,13 @@ class Discovery:
         for each in self._choose(~held, self._shortlists({"": rating})[""], 2 * max(most, _CANDIDATES)):
             own = corpus.find(each.ids).own
             if self.prompts(own & held) >= FEWEST_PROMPTS and 2 * second @ own >= first @ own:
-                scores[each.phrase] = np.sqrt(weight @ own) * self._stock(each, everywhere)
+                fixedness = self._scorer.fixedness(each.ids, everywhere)
+                scores[each.phrase] = np.sqrt(weight @ own) * fixedness * _discount(each.topic)
         return sorted(scores, key=lambda phrase: -scores[phrase])[:most]
 
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.corpus)
-
-    def _stock(self, candidate: Candidate, sources: Bools) -> float:
-        return self._scorer.fixedness(candidate.ids, sources) * (1 - candidate.topic) ** 2
 
     def _shortlists(self, ratings: Mapping[str, Rating]) -> dict[str, Shortlist]:
         """Count the first half's n-grams once, and keep the best of each length by each rating."""
@@ -152,7 +153,7 @@ class Discovery:
             for name, rating in ratings.items():
                 numbers, scores = rating(grams)
                 ids = self.corpus.tokens[grams.position[numbers, None] + np.arange(grams.length)]
-                scores = scores * self._scorer.wording(ids) * (1 - self._scorer.topic(ids)) ** 2
+                scores = scores * self._scorer.wording(ids) * _discount(self._scorer.topic(ids))
                 best = np.argsort(-scores, kind="stable")[:_SHORTLIST]
                 shortlists[name] += [(scores[n], tuple(ids[n].tolist())) for n in best if scores[n] > 0]
             self.progress("Counting n-grams", grams.length - 1, LONGEST_PHRASE)
@@ -184,7 +185,7 @@ class Discovery:
             elif topic == _UNKNOWN:
                 likeness = scorer.likeness(found.own & rows, usual)
                 by_words, topic = (float(scorer.topic(np.array([ids]), each)[0]) for each in (0, likeness))
-                negated *= ((1 - topic) / (1 - by_words)) ** 2
+                negated *= _discount(topic) / _discount(by_words)
                 heapq.heappush(queue, (negated, longest_first, ids, topic))
             else:
                 chosen.add(phrase_of(words), places)
@@ -203,9 +204,17 @@ class Discovery:
 
         overall, overall_elsewhere = (shares @ holds for shares in whole.shares)
         difference, error = whole.log_odds(overall, overall_elsewhere)
-        stock = self._stock(candidate, np.array([each == source for each in self.corpus.sources]))
-        score = float(difference * overall**_RATE_POWER * stock)
+        fixedness = self._scorer.fixedness(
+            candidate.ids, np.array([each == source for each in self.corpus.sources])
+        )
+        score = float(
+            difference * overall**_RATE_POWER * fixedness**_FIXEDNESS_POWER * _discount(candidate.topic)
+        )
         return p_value, Evidence(score, candidate.topic, float(difference / error), rate, elsewhere, 1.0)
+
+
+def _discount(topic: Amount) -> Amount:
+    return (1 - topic) ** 2
 
 
 def _apart(sides: Contrast, grams: Grams) -> tuple[Ints, Floats]:

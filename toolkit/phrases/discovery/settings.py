@@ -19,7 +19,7 @@ class PhraseOptions(Record):
         "NAME",
         "--source",
     )
-    fdr: float = setting(0.05, "False discovery rate of the test on held-out rows.", gt=0, le=0.5)
+    fdr: float = setting(0.01, "False discovery rate of the test on held-out rows.", gt=0, le=0.5)
     sample_mb: float = setting(
         60, "Megabytes of text to look for phrases in. Memory and time grow with it.", "MB", gt=0, le=2000
     )
