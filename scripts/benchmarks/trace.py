@@ -10,9 +10,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from scripts.benchmarks.measuring import TOOLKIT, time_command
+from scripts.benchmarks.measuring import TOOLKIT, time_command, time_in_turn
 from scripts.benchmarks.printing import header, row, skipped
-from scripts.benchmarks.scan import read_lines, write_mix
+from scripts.benchmarks.scan import read_lines, write_mix, write_shards
 from scripts.benchmarks.settings import Settings, mix_or_demo
 from toolkit.data.reading import read_mix
 from toolkit.phrases.words import phrase_of, runs_of
@@ -30,15 +30,19 @@ def run(settings: Settings) -> None:
     with tempfile.TemporaryDirectory() as folder:
         mix, output = Path(folder, "mix.jsonl"), Path(folder, "trace")
         for megabytes, times in ((smallest, repeats), (10 * smallest, 1)):
-            if shutil.disk_usage(folder).free < 1.2 * megabytes * 10**6:
-                skipped(f"{megabytes:,g} MB", "there is too little disk in TMPDIR")
+            if shutil.disk_usage(folder).free < 2 * megabytes * 10**6:
+                skipped(f"{megabytes:,g} MB", f"it needs {2 * megabytes:,g} MB of disk, in TMPDIR")
                 return
             rows = write_mix(lines, mix, megabytes)
-            scan = time_command([*TOOLKIT, "scan-vea", mix, "--json"], times)
-            trace = time_command([*TOOLKIT, "trace", "--mix", mix, *named, "-o", output, "--json"], times)
-            held = sum(each["mixes"][0]["rows"] for each in json.loads(trace.output)["phrases"])
-            seconds = f"{scan.seconds:.3g} s", f"{trace.seconds:.3g} s", f"{trace.seconds / scan.seconds:.1f}"
-            row(f"{megabytes:,g} MB", f"{held / rows:.1f}", *seconds, f"{trace.megabytes} MB")
+            for form, path in {"JSON Lines": mix, "Parquet": write_shards(mix, rows)}.items():
+                commands = ["scan-vea", path], ["trace", "--mix", path, *named, "-o", output]
+                scan, trace = time_in_turn([[*TOOLKIT, *each, "--json"] for each in commands], times)
+                held = sum(each["mixes"][0]["rows"] for each in json.loads(trace.output)["phrases"])
+                row(
+                    *(f"{megabytes:,g} MB, {form}", f"{held / rows:.1f}"),
+                    *(f"{scan.seconds:.3g} s", f"{trace.seconds:.3g} s"),
+                    *(f"{trace.seconds / scan.seconds:.1f}", f"{trace.megabytes} MB"),
+                )
 
 
 def commonest_phrases(mix: Path) -> list[str]:
