@@ -20,8 +20,10 @@ _LEADING_ON = frozenset(("a", "an", "the", "and", "or", "of"))
 _MOST_SURPRISE = 7.0
 """In nats, for one word. Without a limit, a rare technical term would outscore every habit."""
 _ECHO_SCALE, _LIKENESS_SCALE, _MOST_TOPICAL = 2, 3, 0.9
+_MOST_USES = 3
+"""How many of a word's uses in one reply count."""
 _MOST_PROMPTS = 200
-_PRIOR_USES, _PRIOR_PROMPTS = 20, 5
+_PRIOR_USES, _PRIOR_PROMPTS = 20, 10
 
 
 class Scorer:
@@ -33,11 +35,13 @@ class Scorer:
         self._leads_on = np.array([word in _LEADING_ON for word in corpus.words])
         self._weight = weight = ~corpus.is_held_out / np.bincount(corpus.prompt)[corpus.prompt]
         asked, said = corpus.bags(of_replies=False).sign(), corpus.bags(of_replies=True)
+        said = said.minimum(_MOST_USES)
         prompts, lengths = weight.sum(), said.sum(axis=1)
 
         # The share of a word's uses, beyond chance, that reply to a prompt which holds it. That is high for
-        # "triangle", and near 0 for "wait" and "the".
-        echoed = weight @ asked.multiply(said) / (weight @ said + _PRIOR_PROMPTS)
+        # "triangle", and near 0 for "wait" and "the". One row's worth is taken off, since any word is the
+        # subject of some prompt.
+        echoed = (weight @ asked.multiply(said) - _MOST_USES) / (weight @ said + _MOST_USES)
         by_chance = (weight * lengths) @ asked / max(weight @ lengths, 1)
         self._echo = ((echoed - by_chance) / (1 - by_chance).clip(0.05)).clip(0, 1)
 
@@ -66,7 +70,7 @@ class Scorer:
         vectors, size = self._prompt_vectors[numbers], len(numbers)
         total = np.bincount(np.unique(vectors.indices, return_inverse=True)[1], vectors.data)
         cosine = (total @ total - vectors.data @ vectors.data) / max(size * (size - 1), 1)
-        return max(float(cosine) - usual, 0) * (size / (size + 2 * _PRIOR_PROMPTS) if usual else 1)
+        return max(float(cosine) - usual, 0) * (size / (size + _PRIOR_PROMPTS) if usual else 1)
 
     def fixedness(self, ids: Sequence[int], sources: Bools) -> float:
         """The surprisal of a phrase under a bigram model of all the replies, less its uses in `sources`.
