@@ -77,7 +77,7 @@ def headline(result: TraceResult) -> str:
         found = (
             f"{_percent(top.rate)} of the rows of {where}, against {_percent(top.rate_elsewhere)} elsewhere."
         )
-        found += "" if any(each.stands_out for each in phrase.sources) else " No source stands out."
+        found += "" if any(each.stands_out for each in phrase.sources) else " No source clearly stands out."
     enters = f" It enters at {phrase.enters}." if phrase.enters and len(result.mixes) > 1 else ""
     return f"{start} in {found}{enters}"
 

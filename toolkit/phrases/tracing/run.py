@@ -137,7 +137,7 @@ def trace_store(folder: Path) -> Store:
 
 def default_name(path: str) -> str:
     """What a mix without a name is called: its file's name without suffixes, or its folder's or Hub id's."""
-    return split_name(Path(path).name)[0] or path
+    return "stdin" if path == "-" else split_name(Path(path).name)[0] or path
 
 
 def _open_mixes(mixes: RowsLike | Mapping[str, RowsLike]) -> dict[str, Mix]:
