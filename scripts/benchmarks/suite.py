@@ -22,6 +22,7 @@ TITLES = {
     "trace": "Tracing phrases",
     "audit": "Auditing",
     "train": "Training",
+    "packing": "Packing on eight ranks",
     "rollout": "Rollouts",
     "importing": "Importing",
     "compare": "Comparing",

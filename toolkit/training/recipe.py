@@ -17,6 +17,7 @@ from toolkit.data.yaml_file import read_versioned_yaml
 from toolkit.errors import InputError
 from toolkit.models.hardware import fastest_dtype, has_gpu
 from toolkit.templates.conversation import parse_opening
+from toolkit.training.passes import Batching, can_pack, plan_batching
 from toolkit.training.settings import ARMS, DEFAULTS, NEEDS, REFUSED, RunSettings
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,19 @@ class Recipe:
     @property
     def output_dir(self) -> Path:
         return Path(self.trainer["output_dir"])
+
+    def batching(
+        self, config: dict[str, Any], attention: str | None, devices: int, longest_row: int, *, on_cpu: bool
+    ) -> Batching:
+        """How rows share a pass, for the model of this `config.json` under this attention kernel."""
+        return plan_batching(
+            self.run.global_batch_size,
+            devices,
+            longest_row,
+            on_cpu=on_cpu,
+            packable=can_pack(config, attention),
+            per_device=self.trainer["per_device_train_batch_size"],
+        )
 
 
 _PARTS = (RunSettings, ModelConfig, SFTConfig)
@@ -144,7 +158,7 @@ def _as_flag(name: str, value: object, place: str | Path | None) -> object:
 def _check(values: dict[str, Any]) -> None:
     """Refuse impossible values, and normalise those that can be given in several forms."""
     for name in ("model_name_or_path", "dataset", "output_dir"):
-        if not values[name]:
+        if not values[name] and not (name == "dataset" and values["dry_run"]):
             raise InputError(f"--{name}", "is missing", "Give it as a flag or in the --config file.")
     sizes = ("global_batch_size", "per_device_train_batch_size", "num_train_epochs", "max_length", "lora_r")
     for name in (*sizes, "lora_alpha", "learning_rate", "save_steps", "world_size"):
