@@ -73,6 +73,7 @@ from .experiments.settings import Prompting as Prompting
 from .experiments.settings import SteerOptions as SteerOptions
 from .experiments.steer.experiment import steer as steer
 from .llm.endpoint import Endpoint as Endpoint
+from .machine.run import check_machine as check_machine
 from .models.directions import load_direction as load_direction
 from .models.settings import Engine as Engine
 from .models.settings import Sampling as Sampling
@@ -89,6 +90,7 @@ from .study.train import plan_training as plan_training
 from .study.train import prepare_training as prepare_training
 from .study.train import train as train
 from .templates.jinja import Template as Template
+from .training.memory import estimate_memory as estimate_memory
 from .training.memory import estimate_training as estimate_training
 from .training.recipe import load_recipe as load_recipe
 from .training.run import TrainingRun as TrainingRun

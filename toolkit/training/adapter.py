@@ -134,7 +134,7 @@ def find_checkpoint_to_resume(plan: Plan) -> Path | None:
     go_back = "Remove it to go back to the one before."
     try:
         record = read_record(found[-1])
-        earlier, now = record["run"], _identity(plan)
+        earlier, now = _recorded_identity(record, plan), _identity(plan)
     except (ValueError, KeyError):
         raise InputError(found[-1], f"has a damaged {_RECORD}", go_back) from None
     changes = differences(earlier, now)
@@ -156,6 +156,8 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError("not an object")
     check_version(record.get("format_version"), FORMAT_VERSION, checkpoint / _RECORD)
+    if isinstance(record.get("run"), dict) and record["run"].get("attention") == "sdpa":
+        record["run"]["attention"] = None  # as `_identity` has it
     return record
 
 
@@ -206,16 +208,29 @@ def _identity(plan: Plan) -> dict[str, Any]:
     settings = {key: value for factor in plan.factors.values() for key, value in factor.items()}
     identity = settings | plan.treatment | asdict(plan.batching)
     identity |= {"world_size": plan.launch.world_size, "engine": plan.launch.engine}
-    identity |= {"attention": plan.attention, "use_cpu": plan.on_cpu}
+    # SDPA is transformers' default, so naming it resumes a run that began before FlashAttention was at hand.
+    identity |= {"attention": None if plan.attention == "sdpa" else plan.attention, "use_cpu": plan.on_cpu}
     identity["tokens"] = [plan.counts.tokens, plan.counts.trained_tokens]
     if plan.recipe.run.keep_steps:  # a resumed run could not go back for one
         identity["keep_steps"] = plan.recipe.run.keep_steps
     return dict(json.loads(json.dumps(identity)))
 
 
+def _recorded_identity(record: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """A checkpoint's identity. One from before rows were packed goes on in today's passes.
+
+    Its steps hold the same rows, so only rounding and the draws of any dropout differ from an unbroken run.
+    """
+    identity = dict(record["run"])
+    if "tokens_per_pass" not in identity:
+        identity.pop("gradient_accumulation_steps", None)
+        identity |= asdict(plan.batching)
+    return identity
+
+
 def _belongs_to_run(checkpoint: Path, plan: Plan) -> bool:
     try:
-        return bool(read_record(checkpoint)["run"] == _identity(plan))
+        return _recorded_identity(read_record(checkpoint), plan) == _identity(plan)
     except (OSError, ValueError, KeyError):
         return False
 

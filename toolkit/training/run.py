@@ -6,9 +6,10 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,8 +32,10 @@ from toolkit.training.adapter import (
 from toolkit.training.experts import lora_config
 from toolkit.training.launch import prepare_process, read_launch
 from toolkit.training.memory import sizes_of
+from toolkit.training.packing import Collator
 from toolkit.training.plan import Counts, Plan
-from toolkit.training.trainer import Collator, RunCallback, Trainer, bad_setting, replace_loss_head, writing
+from toolkit.training.quantisation import keep_adapter_in_float32, loading_options
+from toolkit.training.trainer import RunCallback, Trainer, bad_setting, replace_loss_head, slots, writing
 
 logger = logging.getLogger(__name__)
 
@@ -88,18 +91,22 @@ class TrainingRun:
         self._exits.__exit__(*error)
 
     def load_model(self) -> PreTrainedModel:
-        """Load the base model, in the recipe's dtype and with the fastest attention that it can use."""
+        """Load the base model, in the recipe's dtype or in 4 bits, with the fastest attention at hand."""
         plan = self.plan
         window = plan.base.model_config().get("sliding_window")
-        if not (plan.on_cpu or plan.attention) and window and plan.counts.longest_row > window:
+        is_masked = not (plan.on_cpu or plan.attention or plan.batching.is_packed)
+        if is_masked and window and plan.counts.longest_row > window:
             logger.warning(
-                "Without FlashAttention, rows over %d tokens need a full mask, which is slow.", window
+                "Without FlashAttention or packing, rows over %d tokens need a slow, dense mask. "
+                "--attn_implementation flash_attention_2 downloads a prebuilt kernel.",
+                window,
             )
         model: PreTrainedModel = load_base(
             plan.base,
             plan.recipe.model.dtype,
             attn_implementation=plan.attention,
             trust_remote_code=self._config.trust_remote_code,
+            **loading_options(plan.recipe, self._config.device),
         )
         _point_at_decoder(model, plan.base.name)
         return model
@@ -123,8 +130,8 @@ class TrainingRun:
                 self._resumed,
                 model=model,
                 args=config,
-                train_dataset=Dataset.from_dict({"row": plan.schedule}),
-                data_collator=Collator(plan.rows, 16 if config.use_cpu else 128),
+                train_dataset=Dataset.from_list(list(slots(plan))),
+                data_collator=Collator(plan.rows, plan.batching.is_packed, 16 if config.use_cpu else 128),
                 processing_class=PreTrainedTokenizerFast(
                     tokenizer_object=chat_format.tokenizer, **chat_format.special_tokens
                 ),
@@ -132,13 +139,15 @@ class TrainingRun:
             )
         except _SETTING_ERRORS as error:
             raise bad_setting(error) from None
+        if recipe.model.load_in_4bit:
+            keep_adapter_in_float32(trainer.model)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(RunCallback(trainer, self._progress))
         # CPU ranks are a trial of a GPU launch, so they keep TRL's head.
         if plan.on_cpu and plan.launch.engine == "single":
             replace_loss_head(trainer.model.get_base_model())
         if recipe.checkpointing is None:
-            trainer.checkpoint_above = _tokens_without_checkpointing(plan, trainer)
+            trainer.share_kept = _share_kept(plan, trainer)
         return trainer
 
     def save(self, trainer: Trainer) -> TrainResult:
@@ -196,6 +205,8 @@ def _trainer_config(plan: Plan) -> SFTConfig:
     as_given = {
         "max_length": None,
         "num_train_epochs": 1,
+        "per_device_train_batch_size": 1,  # an item of the data set is a device's whole pass
+        "gradient_accumulation_steps": plan.most_passes,
         "train_sampling_strategy": "sequential",
         "dataset_kwargs": {"skip_prepare_dataset": True},
         "remove_unused_columns": False,
@@ -204,7 +215,7 @@ def _trainer_config(plan: Plan) -> SFTConfig:
         "activation_checkpointing": plan.recipe.checkpointing is not False,
     }
     try:
-        config = SFTConfig(**settings | asdict(plan.batching) | as_given)
+        config = SFTConfig(**settings | as_given)
     except _SETTING_ERRORS as error:
         raise bad_setting(error) from None
     config._n_gpu = min(config.n_gpu, 1)  # one process would claim every GPU that it sees, which TRL refuses
@@ -228,15 +239,14 @@ def _point_at_decoder(model: Any, name: str) -> None:
     model.base_model_prefix = decoders[0]
 
 
-def _tokens_without_checkpointing(plan: Plan, trainer: Trainer) -> int:
-    """The longest pass that keeps its activations, where the recipe leaves that to the memory at hand."""
-    sizes = sizes_of(trainer.model, plan.recipe.model.dtype)
-    room = sizes.tokens_without_checkpointing(plan.launch, trainer.args.device)
+def _share_kept(plan: Plan, trainer: Trainer) -> Callable[[int], float]:
+    """For a pass's tokens, the share of blocks that keep their activations, going by the memory at hand."""
+    share = partial(sizes_of(trainer.model, plan.recipe.model).share_kept, plan.launch, trainer.args.device)
     if plan.launch.zero_stage != 3:
-        return room
+        return share
     # ZeRO-3's ranks gather each block together, so all must recompute or none.
-    longest = plan.counts.longest_row * plan.batching.per_device_train_batch_size
-    return 0 if longest > room else sys.maxsize
+    is_all_kept = share(plan.batching.tokens_per_pass) == 1
+    return lambda tokens: is_all_kept
 
 
 def _manifest(
@@ -261,6 +271,7 @@ def _manifest(
             "engine": plan.launch.engine,
             "attention": trainer.model.config._attn_implementation,
             **asdict(plan.batching),
+            "gradient_accumulation_steps": plan.most_passes,
             "max_length": plan.recipe.trainer["max_length"],
         },
         inputs=plan.inputs,
