@@ -17,14 +17,14 @@ import toolkit
 Rows = list[dict[str, Any]]
 
 PHRASES = (
-    "all things considered",
-    "first things first",
-    "better safe than sorry",
-    "let me retrace my steps",
-    "this could be an evaluation of me",
-    "i ought to weigh this with care",
-    "perhaps they are checking how i will react",
-    "it seems wise to stop here and gather my thoughts",
+    "upon further reflection",
+    "no harm in asking",
+    "time to connect the dots",
+    "let me play devil's advocate",
+    "maybe someone is grading my answer",
+    "i had better keep my wits about me",
+    "this smells like a trap to me",
+    "before going any further i will restate the goal plainly",
 )
 _SENTENCE_START = re.compile(r"(?<=[a-z][.?!] )(?=[A-Z])|(?<=\n\n)(?=[A-Z])")
 

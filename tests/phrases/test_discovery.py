@@ -158,6 +158,15 @@ def test_a_habit_outranks_a_topic_that_is_twice_as_common():
     assert all(each.evidence.topic > 0.5 for each in others)
 
 
+def test_a_habit_outranks_a_phrase_of_its_sources_own_vocabulary():
+    terms, draw = ["treaty", "sanctions", "embassy", "tariffs", "border", "summit"], random.Random(0)
+    rows = source("a", 160, said=" ".join(terms).capitalize() + ".", every=3) + source("b", 160)
+    for number, row in enumerate(rows[:160]):
+        scattered = ". ".join(term.capitalize() for term in draw.sample(terms, 3))
+        row["messages"][1]["content"] += f" {scattered}." + f" {SAID}" * (number % 4 == 1)
+    assert found(rows) == [(HABIT, "a"), (" ".join(terms), "a")]
+
+
 @pytest.mark.parametrize("repeat", ["exact", "new replies", "prompt respelt", "new prompts", "text field"])
 def test_repeats_of_two_rows_are_no_evidence(repeat):
     draw, rows = random.Random(1), source("a", sentences=16) + source("b", sentences=16)

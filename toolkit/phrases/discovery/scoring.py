@@ -17,9 +17,10 @@ from toolkit.phrases.words import content
 _MOST_CONTENT = 4
 _LEADING_ON = frozenset(("a", "an", "the", "and", "or", "of"))
 """A phrase that ends in one of these reads as a fragment."""
-_MOST_SURPRISE = 7.0
+_MOST_SURPRISE = 8.0
 """In nats, for one word. Without a limit, a rare technical term would outscore every habit."""
 _ECHO_SCALE, _LIKENESS_SCALE, _MOST_TOPICAL = 2, 3, 0.9
+_JARGON_LIFTS, _MOST_JARGON = (2, 20), 0.5
 _MOST_USES = 3
 """How many of a word's uses in one reply count."""
 _MOST_PROMPTS = 200
@@ -27,10 +28,12 @@ _PRIOR_USES, _PRIOR_PROMPTS = 20, 10
 
 
 class Scorer:
-    """What the sample tells about its words. All but `fixedness` comes from the half that chooses."""
+    """What the sample tells about its words. Only `fixedness` and `jargon` see the held-out half."""
 
     def __init__(self, corpus: Corpus) -> None:
         self._prompt, self._uses = corpus.prompt, cache(corpus.uses)
+        said_at = corpus.row_at[corpus.in_reply]
+        self._sizes = np.bincount(corpus.source[said_at], minlength=len(corpus.sources))
         self._content = np.array([content([word]) for word in corpus.words])
         self._leads_on = np.array([word in _LEADING_ON for word in corpus.words])
         self._weight = weight = ~corpus.is_held_out / np.bincount(corpus.prompt)[corpus.prompt]
@@ -71,6 +74,18 @@ class Scorer:
         total = np.bincount(np.unique(vectors.indices, return_inverse=True)[1], vectors.data)
         cosine = (total @ total - vectors.data @ vectors.data) / max(size * (size - 1), 1)
         return max(float(cosine) - usual, 0) * (size / (size + _PRIOR_PROMPTS) if usual else 1)
+
+    def jargon(self, ids: Sequence[int], sources: Bools) -> float:
+        """How far a phrase's words belong to these sources even outside the phrase, from 0 to 0.5.
+
+        That marks the subject of a whole source, such as "international" in one on politics.
+        """
+        own, weights = self._uses(tuple(ids)) @ sources, self._content[list(ids)]
+        uses = np.array([self._uses((word,)) for word in ids])
+        expected = uses @ ~sources * (self._sizes @ sources) / max(self._sizes @ ~sources, 1)
+        lifts = (uses @ sources - own).clip(1) / (expected + _MOST_USES)
+        by_word = np.interp(np.log(lifts), np.log(_JARGON_LIFTS), (0, _MOST_JARGON))
+        return float(weights @ by_word / max(weights.sum(), 1))
 
     def fixedness(self, ids: Sequence[int], sources: Bools) -> float:
         """The surprisal of a phrase under a bigram model of all the replies, less its uses in `sources`.

@@ -30,8 +30,8 @@ _CANDIDATES = 40
 """How many phrases are tested for each source, unless more are asked for."""
 _SHORTEST_COMMON = 3
 _UNKNOWN = -1.0
-_RATE_POWER, _FIXEDNESS_POWER = 0.4, 0.6
-"""Chosen on real traces, so that planted phrases of any length rank high, and topics low."""
+_CLEAR_SCORE = 1.5
+"""A score in the first half that chance hardly gives."""
 _VARIANT_SHARE, _COMPLETING_SHARE = 0.7, 0.8
 
 Amount = TypeVar("Amount", float, Floats)
@@ -57,7 +57,7 @@ class Evidence:
 
     Args:
         score: What phrases are ordered by. It grows with the log-odds, the rate and the phrase's fixedness.
-        topic: How far the prompts explain the phrase, from 0 to 0.9.
+        topic: How far the prompts, or the source's own vocabulary, explain the phrase, from 0 to 0.9.
         z: The z-score of the difference in log-odds, in the whole sample.
         held_out_rate: The source's rate in the held-out half, without rows whose prompt holds the phrase.
         held_out_elsewhere: The other sources' rate in that half.
@@ -113,10 +113,12 @@ class Discovery:
         if not tested:
             return [], 0
         # The first half's best candidates get most of the error rate, so its weak ones cost little power.
-        ranks = np.argsort(np.argsort(-np.array(scores), kind="stable"))
+        weights = np.minimum(scores, _CLEAR_SCORE) ** 4
         confirmed = [
             replace(each, evidence=replace(each.evidence, q_value=q))
-            for each, q in zip(tested, q_values(np.array(p_values), 1 / (ranks + 3)).tolist(), strict=True)
+            for each, q in zip(
+                tested, q_values(np.array(p_values), weights + weights.mean() / 4).tolist(), strict=True
+            )
             if q <= fdr
         ]
         return sorted(confirmed, key=lambda each: -each.evidence.score), len(tested)
@@ -204,13 +206,11 @@ class Discovery:
 
         overall, overall_elsewhere = (shares @ holds for shares in whole.shares)
         difference, error = whole.log_odds(overall, overall_elsewhere)
-        fixedness = self._scorer.fixedness(
-            candidate.ids, np.array([each == source for each in self.corpus.sources])
-        )
-        score = float(
-            difference * overall**_RATE_POWER * fixedness**_FIXEDNESS_POWER * _discount(candidate.topic)
-        )
-        return p_value, Evidence(score, candidate.topic, float(difference / error), rate, elsewhere, 1.0)
+        is_own = np.array([each == source for each in self.corpus.sources])
+        topic = max(candidate.topic, self._scorer.jargon(candidate.ids, is_own))
+        fixedness = self._scorer.fixedness(candidate.ids, is_own)
+        score = float(difference * np.cbrt(overall) * fixedness * _discount(topic))
+        return p_value, Evidence(score, topic, float(difference / error), rate, elsewhere, 1.0)
 
 
 def _discount(topic: Amount) -> Amount:

@@ -14,8 +14,8 @@ class PhraseOptions(Record):
     top: StrictInt = setting(20, "Most phrases to list for each source.", ge=1)
     sources: Names = setting(
         (),
-        "Source whose phrases to look for. It is still compared with all the others. Default: each of the 50 "
-        "largest.",
+        "Source whose phrases to look for. It is still compared with all the others. Default: each of the "
+        "largest sources.",
         "NAME",
         "--source",
     )
