@@ -82,7 +82,7 @@ class Scorer:
         """
         own, weights = self._uses(tuple(ids)) @ sources, self._content[list(ids)]
         uses = np.array([self._uses((word,)) for word in ids])
-        expected = uses @ ~sources * (self._sizes @ sources) / max(self._sizes @ ~sources, 1)
+        expected = uses @ ~sources * (self._sizes @ sources) / max(int(self._sizes @ ~sources), 1)
         lifts = (uses @ sources - own).clip(1) / (expected + _MOST_USES)
         by_word = np.interp(np.log(lifts), np.log(_JARGON_LIFTS), (0, _MOST_JARGON))
         return float(weights @ by_word / max(weights.sum(), 1))
