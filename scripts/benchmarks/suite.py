@@ -19,6 +19,8 @@ from toolkit.errors import ToolkitError
 
 TITLES = {
     "scan": "Scanning and editing",
+    "phrases": "Finding phrases",
+    "trace": "Tracing phrases",
     "audit": "Auditing",
     "train": "Training",
     "packing": "Packing on eight ranks",

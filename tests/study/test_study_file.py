@@ -6,6 +6,7 @@ from toolkit.study import sections, study_file
 SECTIONS = {
     "data.": sections.Data,
     "edit.": sections.Editing,
+    "phrases.": sections.Phrases,
     "held_out.": sections.HeldOut,
     "train.": sections.Training,
     "arms.NAME.": sections.Arm,
@@ -13,6 +14,7 @@ SECTIONS = {
     "templates.NAME.": sections.Condition,
     "judge.": sections.Judging,
     "calibrate.": sections.Calibrating,
+    "trace.": sections.Tracing,
     "curve.": sections.Axis,
     "": study_file.Study,
 }
