@@ -1,5 +1,7 @@
 """The `toolkit` command. A command's module is imported only when it is used, so that help is quick."""
 
+import atexit
+import gc
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -106,6 +108,10 @@ _PLAIN: dict[str, Any] = {
 @cache
 def _load(name: str) -> Any:
     module, summary = _COMMANDS[name]
+    if models.owns_process and module == "mixes":
+        # Rows make no cycles, and looking for some among the imports is a tenth of a short scan's start-up.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     from toolkit.cli.flags import with_flags
 
     function = getattr(import_module(f"toolkit.cli.{module}"), name.replace("-", "_") + "_" * iskeyword(name))
