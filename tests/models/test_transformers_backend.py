@@ -4,9 +4,10 @@ from transformers import AutoModelForCausalLM, Olmo3Config, TemperatureLogitsWar
 
 from toolkit import InputError, Sampling
 from toolkit.checkpoints import find_model
-from toolkit.models import transformers_backend
+from toolkit.models import kv_cache, transformers_backend
 from toolkit.models.loading import load_for_generation
 from toolkit.models.residuals import hooked
+from toolkit.models.shared_prefix import PLAIN_ARCHITECTURES
 from toolkit.models.transformers_backend import TransformersBackend, sample_tokens
 
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [40, 41], [90, 91, 92, 93]]
@@ -110,8 +111,41 @@ def test_the_cache_that_grows_in_place_gives_the_rollouts_of_the_stock_one(
         request.getfixturevalue(architecture),
         Sampling(temperature=1, max_new_tokens=40, rollouts=4),
     )
-    monkeypatch.setattr(transformers_backend, "SPARE", 3)
+    monkeypatch.setattr(kv_cache, "SPARE", 3)
     ours = generate(model, sampling, range(0, 1000, 20))
     assert len({len(ids) for ids, _ in ours.values()}) > 5
-    monkeypatch.setattr(transformers_backend, "_REPLACEMENTS", {})
+    monkeypatch.setattr(kv_cache, "_REPLACEMENTS", {})
     assert ours == generate(model, sampling, range(0, 1000, 20))
+
+
+def tokens_read(model, prompts, sampling):
+    """The rollouts, and the shape of each forward pass that made them."""
+    shapes = []
+    with hooked(model, {0: lambda hidden: shapes.append(tuple(hidden.shape[:2])) or hidden}):
+        completions = list(TransformersBackend(model).generate(prompts, sampling, ()))
+    return {(c.prompt, c.sample): c.output for c in completions}, shapes
+
+
+@pytest.mark.parametrize("architecture", PLAIN_ARCHITECTURES)
+@pytest.mark.parametrize("opening", [[], [3], [3, 4, 5], list(range(20, 60))])
+def test_prompts_that_are_read_in_parts_get_the_rollouts_of_one_pass(
+    windowed, architecture, opening, monkeypatch
+):
+    model = load_for_generation(find_model(windowed(architecture)), "float32")
+    prompts = [opening + each for each in (*PROMPTS, [40], [40, 41])]
+    sampling = Sampling(temperature=1, max_new_tokens=6, rollouts=2)
+    monkeypatch.setattr(transformers_backend, "PROMPT_TOKENS_IN_A_PASS", 15)
+    in_parts, shapes = tokens_read(model, prompts, sampling)
+    assert (shapes[0][0] == 1) == bool(opening)
+    assert max(rows * columns for rows, columns in shapes if rows > 1) <= 15
+    monkeypatch.setattr(transformers_backend, "PLAIN_ARCHITECTURES", ())
+    assert tokens_read(model, prompts, sampling)[0] == in_parts
+
+
+def test_rollouts_are_computed_as_one_until_they_differ(olmo3):
+    sampling = Sampling(temperature=0.3, max_new_tokens=12, rollouts=8)
+    rollouts, shapes = tokens_read(olmo3, PROMPTS, sampling)
+    starts = [{(prompt, *ids[:length]) for (prompt, _), ids in rollouts.items()} for length in range(1, 12)]
+    assert [rows for rows, _ in shapes[-11:]] == list(map(len, starts))
+    assert 3 <= len(starts[0]) < len(starts[4]) < 24
+    assert rollouts == {draw: ids for draw, (ids, _) in generate(olmo3, sampling, batch_size=1).items()}

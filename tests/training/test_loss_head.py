@@ -5,7 +5,7 @@ from toolkit.training import trainer
 from toolkit.training.trainer import Trainer
 
 
-@pytest.mark.parametrize("architecture", trainer._PLAIN_HEADS)
+@pytest.mark.parametrize("architecture", trainer.PLAIN_ARCHITECTURES)
 def test_the_cpu_head_gives_the_losses_metrics_and_gradients_of_trls(
     run, tiny_models, monkeypatch, architecture
 ):
@@ -21,7 +21,7 @@ def test_the_cpu_head_gives_the_losses_metrics_and_gradients_of_trls(
         "max_steps": 2,
     }
     ours = run("ours", **settings)
-    monkeypatch.setattr(trainer, "_PLAIN_HEADS", ())
+    monkeypatch.setattr(trainer, "PLAIN_ARCHITECTURES", ())
     theirs = run("theirs", **settings)
     assert len(calls) == 2
     assert same_weights(ours, theirs, 1e-6)

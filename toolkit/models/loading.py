@@ -15,6 +15,7 @@ from toolkit import models
 from toolkit.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Checkpoint
 from toolkit.errors import InputError, counted, first_line
 from toolkit.manifest import fingerprint
+from toolkit.models.cpu_layers import speed_up_layers
 from toolkit.models.four_bit import NF4, check_bitsandbytes, check_unquantised, is_qlora
 from toolkit.models.hardware import free_dropped_models, has_gpu, keep_freed_memory
 from toolkit.steps import load_once
@@ -131,6 +132,8 @@ def _load_whole(checkpoint: Checkpoint, dtype: str) -> Any:
     rows = model.config.get_text_config().vocab_size
     if (tokenizer_size(checkpoint) or tokenizer_size(checkpoint.base())) > rows:
         model.get_input_embeddings().register_forward_pre_hook(partial(_check_ids, checkpoint, rows))
+    if not has_gpu():
+        speed_up_layers(model)
     # What does not fit goes to the host. If that is the whole model, no library says so.
     left = sum(p.numel() for p in model.parameters() if p.device.type in ("cpu", "meta"))
     if has_gpu() and left:

@@ -17,6 +17,9 @@ from toolkit.models.hardware import attention_for_any_shape
 
 Ids = Sequence[int]
 
+PLAIN_ARCHITECTURES = ("llama", "mistral", "olmo", "olmo2", "olmo3", "qwen2", "qwen3", "smollm3")
+"""Dense models that take positions from `position_ids`, and whose logits have no scale or cap."""
+
 _BY_LENGTH = ("dynamic", "longrope")
 """Rotary embeddings that change with the length of the whole input."""
 

@@ -1,11 +1,11 @@
 """Generation in this process, with transformers.
 
-The sampling loop is our own, not `generate`. It reads a prompt once for all of its rollouts, drops finished
-rollouts from the batch, and gives each rollout its own random stream, so that the batch size does not change
-the samples. Its key-value cache grows and shrinks in place: transformers' own copies all of itself to add one
-token or drop one row, which with long reasoning moves more memory than attention does.
+The sampling loop is our own, not `generate`. It computes a prompt's rollouts as one until they differ, drops
+finished rollouts from the batch, and gives each rollout its own random stream, so that the batch size does
+not change the samples.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from toolkit.errors import InputError
 from toolkit.models.generation import TOP, Completion, Logprobs, adapter_effect, ignore
 from toolkit.models.hardware import attention_for_any_shape
-from toolkit.models.residuals import Steering
+from toolkit.models.kv_cache import fewest_moves, grow_in_place
+from toolkit.models.residuals import Projection, Steering
 from toolkit.models.settings import BATCH_SIZE, Draw, Sampling
+from toolkit.models.shared_prefix import PLAIN_ARCHITECTURES, can_share
+
+PROMPT_TOKENS_IN_A_PASS = 2048
+"""On a CPU, a larger pass is no faster, and the process keeps the memory that it took."""
 
 
 @dataclass(frozen=True)
@@ -77,19 +81,18 @@ class TransformersBackend:
     ) -> Iterator[Completion]:
         distinct = list(dict.fromkeys(prompt for prompt, _ in jobs))
         ids, mask = _pad_left([prompts[prompt] for prompt in distinct], self.model.device)
-        logits, cache = self._forward(ids, mask, None)
-        rows = torch.tensor([distinct.index(prompt) for prompt, _ in jobs], device=ids.device)
-        logits, mask = logits[rows], mask[rows]
-        cache.reorder_cache(rows)
-        grow_in_place(cache)
+        logits, cache = self._read(ids, mask)
+        grow_in_place(cache, len(jobs))
 
+        # Rollouts share a row of the batch for as long as they have the same tokens.
+        row_of = {job: distinct.index(job[0]) for job in jobs}
         streams = {job: np.random.default_rng([sampling.seed, *job]) for job in jobs}
         drawn: dict[Draw, list[int]] = {job: [] for job in jobs}
         while True:
-            uniforms = torch.tensor([streams[job].random() for job in jobs], device=logits.device)
-            tokens = sample_tokens(logits, uniforms, sampling)
-            alive = []
-            for row, (job, token) in enumerate(zip(jobs, tokens.tolist(), strict=True)):
+            uniforms = torch.tensor([streams[job].random() for job in row_of], device=logits.device)
+            tokens = sample_tokens(logits[list(row_of.values())], uniforms, sampling)
+            branches: dict[tuple[int, int], list[Draw]] = defaultdict(list)
+            for (job, row), token in zip(row_of.items(), tokens.tolist(), strict=True):
                 if token in stop_ids:
                     advance(sampling.max_new_tokens - len(drawn[job]))
                     yield Completion(*job, drawn[job], "stop")
@@ -100,16 +103,61 @@ class TransformersBackend:
                     advance(sampling.max_new_tokens - len(drawn[job]))
                     yield Completion(*job, drawn[job], "length")
                 else:
-                    alive.append(row)
-            if not alive:
+                    branches[row, token].append(job)
+            if not branches:
                 return
-            if len(alive) < len(jobs):
-                alive = fewest_moves(alive)
-                rows = torch.tensor(alive, device=ids.device)
-                jobs, tokens, mask = [jobs[row] for row in alive], tokens[rows], mask[rows]
+            unordered = list(branches)
+            ordered = [unordered[index] for index in fewest_moves([row for row, _ in unordered])]
+            row_of = {job: row for row, branch in enumerate(ordered) for job in branches[branch]}
+            rows, ids = torch.tensor(list(zip(*ordered, strict=True)), device=ids.device)
+            if [row for row, _ in ordered] != list(range(len(mask))):
+                mask = mask[rows]
                 cache.reorder_cache(rows)
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            logits, cache = self._forward(tokens[:, None], mask, cache)
+            logits, cache = self._forward(ids[:, None], mask, cache)
+
+    def _read(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        """The logits after left-padded prompts, and their cache.
+
+        A CPU reads the prompts' common opening once, and the rest in passes of bounded memory.
+        """
+        if not self._can_read_in_parts():
+            return self._forward(ids, mask, None)
+        read, cache = self._read_opening(ids, mask)
+        columns = max(PROMPT_TOKENS_IN_A_PASS // len(ids), 1)
+        for start in range(read, ids.shape[1], columns):
+            logits, cache = self._forward(ids[:, start : start + columns], mask[:, : start + columns], cache)
+        return logits, cache
+
+    def _read_opening(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[int, Any]:
+        """Fill the cache's first columns from one pass over the tokens that all prompts start with.
+
+        Returns the number of columns. A padded row has room there for only a part of the opening, and reads
+        the rest later: padding after the opening would use up a sliding window.
+        """
+        padding = (mask == 0).sum(-1, keepdim=True)
+        window = getattr(self.model.config, "sliding_window", None) or ids.shape[1]
+        columns = torch.arange(min(ids.shape[1] - int(padding.max()), window) - 1)
+        starts = ids.gather(1, padding + columns)
+        shared = int((starts == starts[0]).all(0).cumprod(0).sum())
+        if len(ids) == 1 or not shared:
+            return 0, None
+        _, cache = self._forward(starts[:1, :shared], mask.new_ones(1, shared), None)
+        tokens = (columns[:shared] - padding).clamp(min=0)
+        for layer in cache.layers:
+            layer.keys, layer.values = (x[0][:, tokens].transpose(0, 1) for x in (layer.keys, layer.values))
+        return shared, cache
+
+    def _can_read_in_parts(self) -> bool:
+        """Whether the model is on a CPU, and is known to give the same logits if a prompt comes in parts."""
+        config, adapters = self.model.config, getattr(self.model, "peft_config", {}).values()
+        return (
+            self.model.device.type == "cpu"
+            and config.model_type in PLAIN_ARCHITECTURES
+            and can_share(config)
+            and not isinstance(self.steering, Projection)  # which changes the last token of each pass
+            and all(each.peft_type == "LORA" and not each.alora_invocation_tokens for each in adapters)
+        )
 
     @attention_for_any_shape()
     def _forward(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
@@ -161,93 +209,3 @@ def _pad_left(prompts: Sequence[Sequence[int]], device: torch.device) -> tuple[t
     ids = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
     mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
     return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
-
-
-SPARE = 64
-"""The fewest tokens by which a key-value buffer grows at once."""
-
-
-def grow_in_place(cache: Any) -> None:
-    """Replace a filled cache's plain attention layers with in-place ones. Other kinds are left alone."""
-    for index, layer in enumerate(getattr(cache, "layers", ())):
-        if type(layer) in _REPLACEMENTS and layer.is_initialized:
-            cache.layers[index] = _REPLACEMENTS[type(layer)](layer)
-
-
-def fewest_moves(kept: list[int]) -> list[int]:
-    """Order the kept rows so that few must be copied: the last ones fill the gaps, and the rest stay."""
-    staying, last = set(kept), [row for row in kept if row >= len(kept)]
-    return [row if row in staying else last.pop() for row in range(len(kept))]
-
-
-class _Tape:
-    """A buffer of keys or values, shaped (rows, heads, tokens, width), with room after the last token."""
-
-    def __init__(self, states: torch.Tensor) -> None:
-        self._buffer, self._start, self._end = states, 0, states.shape[2]
-
-    @property
-    def states(self) -> torch.Tensor:
-        return self._buffer[:, :, self._start : self._end]
-
-    def append(self, new: torch.Tensor, window: int | None) -> torch.Tensor:
-        """Returns what this step attends to, and then forgets what the next one cannot see."""
-        added = new.shape[2]
-        if self._end + added > self._buffer.shape[2]:
-            old = self.states
-            rows, heads, length, width = old.shape
-            self._buffer = old.new_empty(rows, heads, length + added + max(SPARE, length // 16), width)
-            self._buffer[:, :, :length] = old
-            self._start, self._end = 0, length
-        self._buffer[:, :, self._end : self._end + added] = new
-        self._end += added
-        visible = self.states
-        if window:
-            self._start = max(self._start, self._end - window + 1)
-        return visible
-
-    def select(self, rows: list[int]) -> None:
-        """Keep only these rows, in this order. There must be no more of them than the buffer has."""
-        moved = [place for place, row in enumerate(rows) if place != row]
-        if moved:
-            self._buffer[moved] = self._buffer[[rows[place] for place in moved]]
-        self._buffer = self._buffer[: len(rows)]
-
-
-class _InPlace:
-    _layer_type = None  # or else transformers would use these classes for every model
-
-    def __init__(self, layer: Any) -> None:
-        vars(self).update(vars(layer))
-        self._tapes = _Tape(layer.keys), _Tape(layer.values)
-
-    def update(
-        self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any
-    ) -> tuple[torch.Tensor, ...]:
-        window = getattr(self, "sliding_window", None)
-        if window:
-            self.cumulative_length: int = self.cumulative_length + keys.shape[2]
-        visible = tuple(
-            tape.append(new, window) for tape, new in zip(self._tapes, (keys, values), strict=True)
-        )
-        self.keys, self.values = (tape.states for tape in self._tapes)
-        return visible
-
-    def reorder_cache(self, rows: torch.Tensor) -> None:
-        for tape in self._tapes:
-            tape.select(rows.tolist())
-        self.keys, self.values = (tape.states for tape in self._tapes)
-
-
-class _FullLayer(_InPlace, DynamicLayer):  # type: ignore[misc]
-    pass
-
-
-class _SlidingLayer(_InPlace, DynamicSlidingWindowLayer):  # type: ignore[misc]
-    pass
-
-
-_REPLACEMENTS: dict[type, type[_InPlace]] = {
-    DynamicLayer: _FullLayer,
-    DynamicSlidingWindowLayer: _SlidingLayer,
-}

@@ -17,10 +17,14 @@ from transformers import AttentionInterface
 
 from toolkit.models.hardware import attention_for_any_shape
 from toolkit.templates.encoder import IGNORE
+from toolkit.training.distinct_tokens import DistinctTokens
 from toolkit.training.encoding import ArmRows, EncodedRow
 
-_BY_ROW = "vea_rows"
-"""The name of `_attend_by_row` in transformers, which builds no mask for attention that is not its own."""
+BY_ROW = "vea_rows"
+"""The name of `_attend` in transformers, which builds no mask for attention that is not its own."""
+
+_SHORT_ROW = 256
+"""Up to this length, attention's backward pass on a CPU is faster in float32 than in bfloat16."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,33 @@ def rows_kept_apart(config: Any) -> Iterator[None]:
     if config._attn_implementation != "sdpa":
         yield
         return
-    AttentionInterface.register(_BY_ROW, _attend_by_row)
-    config._attn_implementation = _BY_ROW
+    AttentionInterface.register(BY_ROW, _attend)
+    config._attn_implementation = BY_ROW
     try:
         with attention_for_any_shape():
             yield
     finally:
         config._attn_implementation = "sdpa"
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: None,
+    distinct: DistinctTokens | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    """`_attend_by_row`, also for a pass on the CPU that holds only its `distinct` tokens."""
+    if distinct is None:
+        return _attend_by_row(module, query, key, value, mask, **options)
+    dtype = torch.float32 if max(distinct.row_lengths) <= _SHORT_ROW else value.dtype
+    query, key, values = (distinct.as_rows(each.to(dtype)) for each in (query, key, value))
+    options["row_lengths"] = distinct.row_lengths
+    with torch.autocast("cpu", enabled=False):
+        output, _ = _attend_by_row(module, query, key, values, mask, **options)
+    return distinct.from_rows(output).to(value.dtype), None
 
 
 def _attend_by_row(

@@ -19,6 +19,7 @@ from trl import SFTConfig
 from toolkit.checkpoints import adapter_config_id
 from toolkit.errors import InputError, counted
 from toolkit.manifest import MANIFEST, Manifest
+from toolkit.models.cpu_layers import speed_up_layers
 from toolkit.models.loading import load_base
 from toolkit.outputs import locked, staged_folder
 from toolkit.progress import Progress, silent
@@ -144,6 +145,7 @@ class TrainingRun:
         # CPU ranks are a trial of a GPU launch, so they keep TRL's head.
         if plan.on_cpu and plan.launch.engine == "single":
             replace_loss_head(trainer.model.get_base_model())
+            speed_up_layers(trainer.model)
         if recipe.checkpointing is None:
             trainer.checkpoint_above = _tokens_without_checkpointing(plan, trainer)
         return trainer

@@ -21,12 +21,15 @@ from trl import SFTTrainer
 from toolkit.checkpoints import ADAPTER_WEIGHTS
 from toolkit.errors import InputError, first_line
 from toolkit.manifest import fingerprint
+from toolkit.models.cpu_layers import times_transposed
 from toolkit.models.residuals import Steering
+from toolkit.models.shared_prefix import PLAIN_ARCHITECTURES
 from toolkit.progress import Progress
 from toolkit.templates.encoder import IGNORE
 from toolkit.training import adapter
+from toolkit.training.distinct_tokens import DistinctTokens
 from toolkit.training.launch import check_engine
-from toolkit.training.packing import rows_kept_apart
+from toolkit.training.packing import BY_ROW, rows_kept_apart
 from toolkit.training.plan import Plan
 from toolkit.training.settings import SECONDS_BETWEEN_CHECKPOINTS
 
@@ -216,7 +219,7 @@ class RunCallback(TrainerCallback):  # type: ignore[misc]
 
     def _report(self, steps: int, passes: int = 0) -> None:
         """Report progress in tokens after each pass: a step can take minutes, and starts with long rows."""
-        plan, task = self._plan, f"Training {self._plan.recipe.output_dir.name}"
+        plan, task = self._plan, f"Training {Path(*self._plan.recipe.output_dir.parts[-2:])}"
         self._progress(task, plan.tokens_in(steps, passes), plan.counts.tokens)
 
     def _is_time_to_save(self, device: torch.device) -> bool:
@@ -258,14 +261,16 @@ def writing(folder: Path) -> Iterator[None]:
 # logits, computes them twice, and does not skip the tokens that carry no loss.
 
 _CHUNK_TOKENS = 256
-_PLAIN_HEADS = ("llama", "mistral", "olmo", "olmo2", "olmo3", "qwen2", "qwen3", "smollm3")
-"""Dense models whose logits are one product, with no scale or cap."""
 
 
 def replace_loss_head(model: Any) -> None:
     """Use the chunked loss, if the head allows. `model` is the transformers model, with TRL's head on it."""
     head, trl_forward = model.get_output_embeddings(), model.forward
-    if model.config.model_type not in _PLAIN_HEADS or head.bias is not None or head.weight.requires_grad:
+    if (
+        model.config.model_type not in PLAIN_ARCHITECTURES
+        or head.bias is not None
+        or head.weight.requires_grad
+    ):
         return
 
     def forward(*, fused_lm_head: bool = False, **inputs: Any) -> Any:
@@ -273,12 +278,23 @@ def replace_loss_head(model: Any) -> None:
             return trl_forward(**inputs)
         targets = inputs.pop("labels")[:, 1:]
         is_trained = targets != IGNORE
-        hidden = model.base_model(**inputs).last_hidden_state[:, :-1]
-        given = hidden[is_trained], head.weight, targets[is_trained]
+        given = _states_at(model.base_model, inputs, is_trained), head.weight, targets[is_trained]
         log_probs, entropy, is_top1 = _LogProbs.apply(*given)  # type: ignore[no-untyped-call]
         return SimpleNamespace(log_probs=log_probs, entropy=entropy, is_top1=is_top1, label_mask=is_trained)
 
     model.forward = forward
+
+
+def _states_at(decoder: Any, inputs: dict[str, Any], predicts: torch.Tensor) -> torch.Tensor:
+    """The last hidden states of the tokens that `predicts` marks. It has no column for the last token."""
+    if decoder.config._attn_implementation != BY_ROW:
+        states: torch.Tensor = decoder(**inputs).last_hidden_state[:, :-1]
+        return states[predicts]
+    ids = inputs["input_ids"][0].tolist()
+    distinct = DistinctTokens.of(ids, [*predicts[0].tolist(), False], inputs["row_lengths"])
+    inputs = inputs | {name: inputs[name][:, distinct.places] for name in ("input_ids", "position_ids")}
+    states = decoder(**inputs, distinct=distinct).last_hidden_state
+    return states.squeeze(0).index_select(0, distinct.predicting)
 
 
 class _LogProbs(torch.autograd.Function):
@@ -291,7 +307,7 @@ class _LogProbs(torch.autograd.Function):
         is_top1 = torch.empty(len(hidden), dtype=torch.bool)
         for start in range(0, len(hidden), _CHUNK_TOKENS):
             chunk = slice(start, start + _CHUNK_TOKENS)
-            logits = hidden[chunk] @ weight.T
+            logits = times_transposed(hidden[chunk], weight)
             logs = logits.log_softmax(-1, dtype=torch.float32)
             chosen = torch.arange(len(logs)), targets[chunk]
             log_probs[chunk] = logs[chosen]
@@ -299,7 +315,7 @@ class _LogProbs(torch.autograd.Function):
             probabilities = logs.exp()
             entropy[chunk] = -logs.mul_(probabilities).sum(-1)
             probabilities[chosen] = log_probs[chunk].expm1()
-            slopes[chunk] = -(probabilities.to(logits.dtype) @ weight)
+            slopes[chunk] = -times_transposed(probabilities.to(logits.dtype), weight.T)
         ctx.save_for_backward(slopes)
         entropy = entropy.clone()
         ctx.mark_non_differentiable(entropy, is_top1)
