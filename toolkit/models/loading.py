@@ -15,6 +15,7 @@ from toolkit import models
 from toolkit.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Checkpoint
 from toolkit.errors import InputError, counted, first_line
 from toolkit.manifest import fingerprint
+from toolkit.models.attention import choose_attention
 from toolkit.models.cpu_layers import speed_up_layers
 from toolkit.models.four_bit import NF4, check_bitsandbytes, check_unquantised, is_qlora
 from toolkit.models.hardware import free_dropped_models, has_gpu, keep_freed_memory
@@ -119,7 +120,9 @@ def _initialise(checkpoint: Checkpoint, dtype: str, tokens: int, seed: int) -> A
 
 
 def _load_whole(checkpoint: Checkpoint, dtype: str) -> Any:
-    model = load_base(checkpoint.base(), dtype, device_map="auto" if has_gpu() else None)
+    base = checkpoint.base()
+    attention = choose_attention(base.read_json("config.json"), dtype, on_cpu=not has_gpu())
+    model = load_base(base, dtype, device_map="auto" if has_gpu() else None, attn_implementation=attention)
     if checkpoint.is_adapter:
         model = _add_adapter(model, checkpoint)
     if dtype != NF4 and is_qlora(checkpoint):

@@ -24,7 +24,7 @@ from toolkit.checkpoints import Checkpoint, find_checkpoint, find_model
 from toolkit.data.yaml_file import read_versioned_yaml, read_yaml
 from toolkit.errors import InputError
 from toolkit.evaluation.prompts.record import Prompt
-from toolkit.evaluation.rollouts.plan import Encoded, encode_prompts
+from toolkit.evaluation.rollouts.plan import Encoded, encode_for
 from toolkit.manifest import MANIFEST, Factors, file_sha256, fingerprint
 from toolkit.models.directions import parse_layers
 from toolkit.models.hardware import has_gpu
@@ -277,7 +277,7 @@ def _encode(runs: Runs, prompts: Sequence[Prompt]) -> list[Encoded]:
     """The prompts as the base model would receive them under each of the study's templates."""
     base, trained_under = runs.base.pinned, runs.common.run.chat_template
     return [
-        encode_prompts(base, prompts, each.template or trained_under, each.system, each.prefill)
+        encode_for(base, prompts, each.model_copy(update={"template": each.template or trained_under}))
         for each in runs.study.generations
     ]
 
@@ -347,12 +347,13 @@ def launch_of(config: Path, processes: int | None) -> Launch:
     return Launch(settings.num_processes, stage)
 
 
-def launch_training(recipe: Path, config: Path, launch: Launch) -> None:
+def launch_training(recipe: Path, config: Path, launch: Launch, script: Sequence[str] = ()) -> None:
+    """Run the bundled training script under `accelerate launch`, or the `script` that these words name."""
     arguments = ["--quiet", "--config_file", str(config), "--num_processes", str(launch.world_size)]
     if not has_gpu() and "OMP_NUM_THREADS" not in os.environ:  # accelerate would allow one thread
         threads = max(torch.get_num_threads() // launch.world_size, 1)
         arguments += ["--num_cpu_threads_per_process", str(threads)]
-    script = [str(bundled.TRAINING_SCRIPT), "--config", str(recipe)]
+    script = [*(script or [str(bundled.TRAINING_SCRIPT)]), "--config", str(recipe)]
     run_module("accelerate.commands.launch", [*arguments, *script], recipe)
 
 

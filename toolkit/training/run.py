@@ -97,7 +97,8 @@ class TrainingRun:
         is_masked = not (plan.on_cpu or plan.attention or plan.batching.is_packed)
         if is_masked and window and plan.counts.longest_row > window:
             logger.warning(
-                "Without FlashAttention or packing, rows over %d tokens need a slow, dense mask.",
+                "Without FlashAttention or packing, rows over %d tokens need a slow, dense mask. "
+                "--attn_implementation flash_attention_2 downloads a prebuilt kernel.",
                 window,
             )
         model: PreTrainedModel = load_base(
