@@ -14,6 +14,7 @@ def in_process(monkeypatch):
     monkeypatch.setattr(
         training_stages, "launch_training", lambda recipe, *_: lora_sft.main(["--config", str(recipe)])
     )
+    monkeypatch.setattr(training_stages, "runs_at_once", lambda *_: 1)
     monkeypatch.setattr(training_stages, "run_module", lambda _, words, __: app(words, standalone_mode=False))
 
 

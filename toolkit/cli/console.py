@@ -91,7 +91,7 @@ def showing_progress() -> Iterator[Progress]:
 
 @contextmanager
 def _progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield _ProgressLines()
         return
     from rich import progress as bars

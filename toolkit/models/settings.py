@@ -13,7 +13,7 @@ from toolkit.settings import Name, Names, setting
 Draw = tuple[int, int]
 """Identifies a rollout: the prompt's index in the request, and the sample's number."""
 
-BATCH_SIZE = 64
+BATCH_SIZE, LARGEST_CPU_BATCH = 64, 256
 CPU_MAX_NEW_TOKENS = 256
 
 _TIMEOUT = 3600.0  # one request is a whole rollout, and may first wait in a queue
@@ -84,7 +84,10 @@ class Engine(Record):
         "KIND",
     )
     batch_size: int | None = setting(
-        None, f"Batch size of the transformers back end. Default: {BATCH_SIZE}.", ge=1
+        None,
+        f"Batch size of the transformers back end. Default: {BATCH_SIZE}, "
+        f"or up to {LARGEST_CPU_BATCH} short rollouts on a CPU.",
+        ge=1,
     )
     dtype: Literal["float32", "bfloat16", "float16", "nf4"] | None = setting(
         None,

@@ -19,17 +19,20 @@ from toolkit.models.generation import TOP, Completion, Logprobs, adapter_effect,
 from toolkit.models.hardware import attention_for_any_shape
 from toolkit.models.kv_cache import fewest_moves, grow_in_place
 from toolkit.models.residuals import Projection, Steering
-from toolkit.models.settings import BATCH_SIZE, Draw, Sampling
+from toolkit.models.settings import BATCH_SIZE, LARGEST_CPU_BATCH, Draw, Sampling
 from toolkit.models.shared_prefix import PLAIN_ARCHITECTURES, can_share
 
 PROMPT_TOKENS_IN_A_PASS = 2048
 """On a CPU, a larger pass is no faster, and the process keeps the memory that it took."""
 
+_CPU_CACHE_BYTES = 2**30
+"""On a CPU, the default batch grows past `BATCH_SIZE` while its key-value cache is sure to fit in this."""
+
 
 @dataclass(frozen=True)
 class TransformersBackend:
     model: Any
-    batch_size: int = BATCH_SIZE
+    batch_size: int | None = None
     context_length: int | None = None
     steering: Steering | None = None
     """Applied for one forward pass at a time, so back ends with different steering can share a model."""
@@ -45,8 +48,11 @@ class TransformersBackend:
         # Longest first, so that a batch that does not fit fails at once and not hours in.
         by_length = sorted(range(len(prompts)), key=lambda prompt: -len(prompts[prompt]))
         jobs = sampling.draws(by_length, skip)
-        for start in range(0, len(jobs), self.batch_size):
-            batch = jobs[start : start + self.batch_size]
+        size = self.batch_size or self._default_batch(
+            max(map(len, prompts), default=0) + sampling.max_new_tokens
+        )
+        for start in range(0, len(jobs), size):
+            batch = jobs[start : start + size]
             try:
                 yield from self._generate_batch(batch, prompts, sampling, stop_ids, advance)
             except torch.OutOfMemoryError:
@@ -56,8 +62,9 @@ class TransformersBackend:
     @torch.inference_mode()
     def logprobs(self, prompts: Sequence[Sequence[int]], top: int) -> list[Logprobs]:
         found: list[Logprobs] = []
-        for start in range(0, len(prompts), self.batch_size):
-            ids, mask = _pad_left(prompts[start : start + self.batch_size], self.model.device)
+        size = self.batch_size or BATCH_SIZE
+        for start in range(0, len(prompts), size):
+            ids, mask = _pad_left(prompts[start : start + size], self.model.device)
             logits, _ = self._forward(ids, mask, None)
             values, tokens = logits.float().log_softmax(-1).topk(min(top, logits.shape[-1]))
             rows = zip(tokens.tolist(), values.tolist(), strict=True)
@@ -69,6 +76,16 @@ class TransformersBackend:
         with self.model.disable_adapter():
             bare = self.logprobs(prompts, TOP)
         return adapter_effect(adapter, self.logprobs(prompts, TOP), bare, noise=0)
+
+    def _default_batch(self, tokens: int) -> int:
+        """For rollouts of so many tokens. Each step reads all weights, so a larger batch is faster."""
+        config = self.model.config
+        if self.model.device.type != "cpu" or config.model_type not in PLAIN_ARCHITECTURES:
+            return BATCH_SIZE
+        width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        numbers = 2 * config.num_hidden_layers * config.num_key_value_heads * width * tokens
+        fitting: int = _CPU_CACHE_BYTES // (numbers * self.model.dtype.itemsize)
+        return min(max(fitting, BATCH_SIZE), LARGEST_CPU_BATCH)
 
     @torch.inference_mode()
     def _generate_batch(

@@ -120,6 +120,9 @@ class Training(Record):
     load_in_4bit: StrictBool | None = setting(
         None, "Train every arm with QLoRA, on 4-bit base weights. Default: the recipe's."
     )
+    runs_at_once: StrictInt | None = setting(
+        None, "Most adapters to train side by side on a CPU. Default: as cores and free memory allow.", ge=1
+    )
     settings: dict[str, Any] = setting({}, "Training settings that override the recipe's.")
 
     @model_validator(mode="after")

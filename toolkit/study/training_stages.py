@@ -7,7 +7,7 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -35,6 +35,7 @@ from toolkit.records import Record, parse
 from toolkit.steps import Loss, Step
 from toolkit.study.data_stages import StudyData
 from toolkit.study.sections import DROPS, Training
+from toolkit.study.side_by_side import runs_at_once, train_side_by_side
 from toolkit.study.stage import Forecast, LedgerStep, Stage
 from toolkit.study.study_file import TREATMENT_SETTINGS, Study, find_recipe
 from toolkit.study.train import plan_under
@@ -131,6 +132,11 @@ class Runs:
             recipe = load_recipe(**self.settings(adapter))
             self._plans[adapter] = plan_under(recipe, self.launch, self.progress)
         return self._plans[adapter]
+
+    @cached_property
+    def at_once(self) -> int:
+        """How many adapters train side by side."""
+        return runs_at_once(list(map(self.plan, self.adapters)), self.training.runs_at_once)
 
     @cached_property
     def _shared(self) -> dict[str, Any]:
@@ -230,7 +236,19 @@ class Train(Step):
     def lock(self) -> AbstractContextManager[None]:
         return nullcontext()  # the training process locks its own folder
 
-    def run(self, progress: Progress) -> None:
+    @property
+    def batch(self) -> Hashable:
+        return list(self.runs.adapters).index(self.output) // self.runs.at_once
+
+    @classmethod
+    def run_batch(cls, steps: Sequence[Self], done: Sequence[Self], progress: Progress) -> None:
+        runs, recipes = steps[0].runs, [step._write_recipe() for step in steps]
+        if len(recipes) == 1:
+            launch_training(recipes[0], runs.config, runs.launch)
+        else:
+            train_side_by_side(recipes, runs.config)
+
+    def _write_recipe(self) -> Path:
         runs = self.runs
         arm, seed = runs.adapters[self.output]
         logger.info("Training %s with seed %d.", arm, seed)
@@ -238,7 +256,7 @@ class Train(Step):
         settings = {"format_version": FORMAT_VERSION, **runs.settings(self.output)}
         with staged(recipe) as (temporary,):
             temporary.write_text(yaml.safe_dump(settings), encoding="utf-8")
-        launch_training(recipe, runs.config, runs.launch)
+        return recipe
 
 
 class Audit(Train):

@@ -31,7 +31,7 @@ from toolkit.models.generation import (
     is_same,
 )
 from toolkit.models.server_backend import Server, ServerBackend, without_loras
-from toolkit.models.settings import BATCH_SIZE, Draw
+from toolkit.models.settings import Draw
 from toolkit.models.vllm_process import FIXED_ORDER, find_vllm, running_vllm, warn_of_misread_adapter
 
 Jobs = Mapping[Path, RolloutPlan]
@@ -110,7 +110,7 @@ def with_transformers(jobs: Jobs, run: Run) -> None:
     first = next(iter(jobs.values()))
     engine, checkpoint = first.options.engine, encoded_of(first).checkpoint
     model = load_for_generation(checkpoint, str(engine.dtype))
-    backend = TransformersBackend(model, engine.batch_size or BATCH_SIZE, checkpoint.context_length())
+    backend = TransformersBackend(model, engine.batch_size, checkpoint.context_length())
     ready = []
     for folder, plan in jobs.items():
         effect = None

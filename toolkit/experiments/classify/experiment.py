@@ -49,6 +49,7 @@ from toolkit.llm.cache import cache_folder
 from toolkit.llm.failures import may_pass
 from toolkit.models.generation import Backend
 from toolkit.models.server_backend import ServerBackend
+from toolkit.models.settings import BATCH_SIZE
 from toolkit.progress import Progress, silent
 from toolkit.report.section import Section
 from toolkit.steps import Loss, Step
@@ -238,7 +239,7 @@ def _from_weights(backend: "TransformersBackend", plan: ClassifyPlan) -> Scores:
         both = asked.followed_by(plan.control[place]) if place in plan.control else asked
         try:
             answers = logprobs_after(
-                backend.model, both.prefix, both.endings, both.letters, backend.batch_size
+                backend.model, both.prefix, both.endings, both.letters, backend.batch_size or BATCH_SIZE
             )
         except torch.OutOfMemoryError:
             cause = f"has no room for the questions on a prompt of {len(asked.longest):,} tokens"
