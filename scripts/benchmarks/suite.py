@@ -25,6 +25,7 @@ TITLES = {
     "importing": "Importing",
     "compare": "Comparing",
     "classify": "Classifying",
+    "demo": "The demo",
 }
 LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "tokenizers", "hyperscan", "scipy")
 

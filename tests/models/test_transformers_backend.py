@@ -149,3 +149,12 @@ def test_rollouts_are_computed_as_one_until_they_differ(olmo3):
     assert [rows for rows, _ in shapes[-11:]] == list(map(len, starts))
     assert 3 <= len(starts[0]) < len(starts[4]) < 24
     assert rollouts == {draw: ids for draw, (ids, _) in generate(olmo3, sampling, batch_size=1).items()}
+
+
+@pytest.mark.parametrize(("max_new_tokens", "rows"), [(10, 256), (8182, 128), (10**6, 64)])
+def test_a_cpu_batches_more_rollouts_where_their_cache_is_small(olmo3, max_new_tokens, rows):
+    """A token takes 1,024 bytes of this model's cache, which may have 1 GiB."""
+    sampling, passes = Sampling(max_new_tokens=max_new_tokens, rollouts=300), []
+    completions = TransformersBackend(olmo3).generate([[5] * 10], sampling, range(200))
+    with hooked(olmo3, {0: lambda hidden: passes.append(1) or hidden}):
+        assert [len(passes) for _ in completions].count(1) == rows

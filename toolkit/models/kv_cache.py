@@ -64,10 +64,11 @@ class _Tape:
         """Keep only these rows, in this order. A row may be named more than once."""
         if len(rows) > len(self._buffer):
             self._reallocate(min(2 * len(rows), self._most_rows), 0)
-        moved = [place for place, row in enumerate(rows) if place != row]
-        if moved:
+        moves = [(place, row) for place, row in enumerate(rows) if place != row]
+        if moves:
+            places, sources = torch.tensor(list(zip(*moves, strict=True)), device=self._buffer.device)
             filled = self._buffer[:, :, self._start : self._end]
-            filled[moved] = filled[[rows[place] for place in moved]]
+            filled.index_copy_(0, places, filled.index_select(0, sources))
         self._rows = len(rows)
 
     def _reallocate(self, rows: int, added: int) -> None:

@@ -106,10 +106,10 @@ class TransformersBackend:
         streams = {job: np.random.default_rng([sampling.seed, *job]) for job in jobs}
         drawn: dict[Draw, list[int]] = {job: [] for job in jobs}
         while True:
-            uniforms = torch.tensor([streams[job].random() for job in row_of], device=logits.device)
-            tokens = sample_tokens(logits[list(row_of.values())], uniforms, sampling)
+            uniforms = [streams[job].random() for job in row_of]
+            tokens = _sample_rows(logits, list(row_of.values()), uniforms, sampling)
             branches: dict[tuple[int, int], list[Draw]] = defaultdict(list)
-            for (job, row), token in zip(row_of.items(), tokens.tolist(), strict=True):
+            for (job, row), token in zip(row_of.items(), tokens, strict=True):
                 if token in stop_ids:
                     advance(sampling.max_new_tokens - len(drawn[job]))
                     yield Completion(*job, drawn[job], "stop")
@@ -193,6 +193,18 @@ class TransformersBackend:
             remedy = "Check the weights and any steering, or use a --dtype with more range."
             raise InputError(self.model.config.name_or_path, "gives logits that are not finite", remedy)
         return logits, output.cache
+
+
+def _sample_rows(
+    logits: torch.Tensor, rows: list[int], uniforms: list[float], sampling: Sampling
+) -> list[int]:
+    """A token from each of these rows. A CPU takes a few at a time, which is as fast and saves memory."""
+    size = 8 if logits.is_cpu else len(rows)
+    parts = (torch.tensor(each, device=logits.device).split(size) for each in (rows, uniforms))
+    tokens = [
+        sample_tokens(logits.index_select(0, own), drawn, sampling) for own, drawn in zip(*parts, strict=True)
+    ]
+    return torch.cat(tokens).tolist()
 
 
 def sample_tokens(logits: torch.Tensor, uniforms: torch.Tensor, sampling: Sampling) -> torch.Tensor:
