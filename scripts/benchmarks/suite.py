@@ -27,7 +27,7 @@ TITLES = {
     "classify": "Classifying",
     "demo": "The demo",
 }
-LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "tokenizers", "hyperscan", "scipy")
+LIBRARIES = ("torch", "transformers", "trl", "peft", "duckdb", "tokenizers", "hyperscan", "scipy")
 
 
 def run_suite(names: Sequence[str], settings: Settings) -> list[str]:
