@@ -203,7 +203,8 @@ class _ProgressLines:
 
     @staticmethod
     def _say(task: str, status: str) -> None:
-        print(f"{printable(task)}: {status}", file=sys.stderr, flush=True)
+        # In one write, since runs that train side by side share stderr.
+        print(f"{printable(task)}: {status}\n", end="", file=sys.stderr, flush=True)
 
 
 def _duration(seconds: float) -> str:
