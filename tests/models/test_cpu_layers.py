@@ -54,9 +54,11 @@ def test_outputs_and_gradients_are_pefts(settings, onednn, monkeypatch):
     assert_close(output_and_gradients(fast), output_and_gradients(stock), 1e-5)
 
 
-def test_in_bfloat16_they_differ_by_rounding():
-    stock, fast = (output_and_gradients(each, torch.bfloat16) for each in stock_and_fast(torch.bfloat16))
-    assert_close(fast, stock, 2**-6)
+@pytest.mark.parametrize(("autocast", "share"), [(False, 2**-10), (True, 2**-6)])
+def test_in_bfloat16_they_differ_by_rounding(autocast, share):
+    with torch.autocast("cpu", enabled=autocast):
+        stock, fast = (output_and_gradients(each, torch.bfloat16) for each in stock_and_fast(torch.bfloat16))
+    assert_close(fast, stock, share)
 
 
 def test_a_base_weight_that_is_trained_gets_its_gradient():

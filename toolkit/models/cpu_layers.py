@@ -83,14 +83,15 @@ def _is_plain_lora(layer: Any) -> bool:
 def _lora(layer: Any, x: torch.Tensor, *args: Any, **options: Any) -> Any:
     """Scale and add the update within its matrix product, where PEFT makes a pass over the output for each.
 
-    The adapter is cast to the base's dtype, as autocast does in training and vLLM in serving. PEFT would copy
-    the activations to float32 instead.
+    The precision is PEFT's: autocast's in training, and otherwise the adapter's.
     """
     names = layer.active_adapters
     is_plain = len(names) == 1 and names[0] in layer.lora_A and not (args or options or layer.lora_variant)
     if layer.disable_adapters or layer.merged or not is_plain:
         return lora.Linear.forward(layer, x, *args, **options)
     (name,), result = names, layer.base_layer(x)
-    down, up = (each[name].weight.to(result.dtype) for each in (layer.lora_A, layer.lora_B))
-    low = nn.functional.linear(layer.lora_dropout[name](x).flatten(0, -2).to(result.dtype), down)
-    return torch.addmm(result.flatten(0, -2), low, up.T, alpha=layer.scaling[name]).view_as(result)
+    down, up = layer.lora_A[name].weight, layer.lora_B[name].weight
+    dtype = result.dtype if torch.is_autocast_enabled("cpu") else torch.promote_types(result.dtype, up.dtype)
+    low = nn.functional.linear(layer.lora_dropout[name](x).flatten(0, -2).to(dtype), down.to(dtype))
+    total = result.flatten(0, -2).to(dtype, copy=True).addmm_(low, up.to(dtype).T, alpha=layer.scaling[name])
+    return total.to(result.dtype).view_as(result)
