@@ -20,7 +20,7 @@ from toolkit.training.experts import empty_model
 from toolkit.training.memory import sizes_of
 from toolkit.training.plan import Plan
 
-_SLACK, _LIBRARY_BYTES = 1.5, 3 * 2**29
+_SLACK, _LIBRARY_BYTES = 1.5, 2 * 2**30
 """A run also holds what the allocator cannot reuse, and the libraries of the trainer and its launcher."""
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
