@@ -1,6 +1,7 @@
 """The choice of attention, with a stand-in GPU, and a stand-in kernel that the real `kernels` loads."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from transformers.integrations.hub_kernels import get_attn_kernel_version
 
 from tests.helpers import manifest_of
 from tests.rollout_helpers import job, stored
-from toolkit import load_recipe, train
+from toolkit import load_recipe, prepare_training, run_study, train
 from toolkit.checkpoints import find_model
 from toolkit.models import attention
 from toolkit.models.attention import FLASH, choose_attention
@@ -152,6 +153,15 @@ def test_training_is_the_same_with_it_and_the_manifest_names_it(olmo, use_flash,
     ]
 
 
+def test_no_dry_run_downloads_it(olmo, hub, tiny_recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(attention, "_usable", lambda *_: [FLASH])
+    settings = {"model_name_or_path": str(olmo), "attn_implementation": FLASH}
+    plan = prepare_training(load_recipe(tiny_recipe, output_dir=tmp_path / "out", dry_run=True, **settings))
+    study = {"train.recipe": tiny_recipe, "train.settings": settings}
+    run_study("demo", tmp_path / "study", study, dry_run=True)
+    assert (plan.attention, hub.downloads) == (None, 0)
+
+
 def test_rollouts_and_shared_prefixes_are_the_same_with_it(olmo, use_flash, tmp_path):
     def measure(name):
         job(olmo, sampling={"max_new_tokens": 12}).run(tmp_path / name)
@@ -176,3 +186,9 @@ def test_packed_rows_do_not_see_each_other(olmo, use_flash):
     packed = model(input_ids=torch.cat(rows)[None], position_ids=positions[None], use_cache=False).logits
     assert model.config._attn_implementation == PREBUILT
     torch.testing.assert_close(packed, torch.cat([model(input_ids=row[None]).logits for row in rows], 1))
+
+
+def test_the_kernel_that_bitsandbytes_fetches_on_import_is_not_looked_for_on_the_hub(monkeypatch):
+    monkeypatch.setattr("httpx2.Client.send", lambda *_, **__: pytest.fail("it sent a request"))
+    with pytest.raises(OSError, match=os.devnull):
+        kernels.get_kernel("kernels-community/quantization-bitsandbytes", version=1, backend="cpu")

@@ -26,7 +26,7 @@ def times_transposed(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`x @ weight.T`, by the faster library. `weight` gets no gradient."""
     if not (_suits_onednn(weight) and _can_use_onednn(x)):
         return x @ weight.T
-    product: torch.Tensor = _OneDnnProduct.apply(x, weight)  # type: ignore[no-untyped-call]
+    product: torch.Tensor = _OneDnnProduct.apply(x, weight)
     return product
 
 

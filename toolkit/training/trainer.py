@@ -92,9 +92,12 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         ids = inputs["input_ids"]
         if self.share_kept:
             # The last blocks keep theirs, which the backward pass frees before it recomputes any.
-            kept = int(self.share_kept(ids.numel()) * len(self._checkpointed_blocks))
+            share, layers = (
+                self.share_kept(ids.numel()),
+                self.model.config.get_text_config().num_hidden_layers,
+            )
             for from_last, block in enumerate(reversed(self._checkpointed_blocks)):
-                block.gradient_checkpointing = from_last >= kept
+                block.gradient_checkpointing = share < 1 and from_last >= int(share * layers)
         if not (self.plan.batching.is_packed or self.aux_loss_enabled):
             # Padding follows its row, so causal attention never sees it. With no mask, the fast kernels run.
             del inputs["attention_mask"]
@@ -281,7 +284,7 @@ def replace_loss_head(model: Any) -> None:
         targets = inputs.pop("labels")[:, 1:]
         is_trained = targets != IGNORE
         given = _states_at(model.base_model, inputs, is_trained), head.weight, targets[is_trained]
-        log_probs, entropy, is_top1 = _LogProbs.apply(*given)  # type: ignore[no-untyped-call]
+        log_probs, entropy, is_top1 = _LogProbs.apply(*given)
         return SimpleNamespace(log_probs=log_probs, entropy=entropy, is_top1=is_top1, label_mask=is_trained)
 
     model.forward = forward
@@ -295,8 +298,8 @@ def _states_at(decoder: Any, inputs: dict[str, Any], predicts: torch.Tensor) -> 
     ids = inputs["input_ids"][0].tolist()
     distinct = DistinctTokens.of(ids, [*predicts[0].tolist(), False], inputs["row_lengths"])
     inputs = inputs | {name: inputs[name][:, distinct.places] for name in ("input_ids", "position_ids")}
-    states = decoder(**inputs, distinct=distinct).last_hidden_state
-    return states.squeeze(0).index_select(0, distinct.predicting)
+    last = decoder(**inputs, distinct=distinct).last_hidden_state
+    return torch.index_select(last.squeeze(0), 0, distinct.predicting)
 
 
 class _LogProbs(torch.autograd.Function):
