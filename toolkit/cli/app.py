@@ -37,6 +37,14 @@ _TOPICS = {
             "filter-vea": "Edit the VEA out of an SFT data set.",
         },
     ),
+    "phrases": (
+        "Which habits a data set has",
+        {"phrases": "Find the phrases that set each source of a data set apart."},
+    ),
+    "tracing": (
+        "Where a phrase comes from",
+        {"trace": "Find the training data that holds a model's stock phrases."},
+    ),
     "edits": (
         "Edit logs",
         {
