@@ -28,6 +28,7 @@ TITLES = {
     "importing": "Importing",
     "compare": "Comparing",
     "classify": "Classifying",
+    "demo": "The demo",
 }
 LIBRARIES = ("torch", "transformers", "trl", "peft", "duckdb", "tokenizers", "hyperscan", "scipy")
 
