@@ -24,9 +24,11 @@ def test_they_print_the_pages_tables(tiny_base):
     assert done.returncode == 0, done.stdout + done.stderr
     lines = done.stdout.splitlines()
     headers = [line for line, below in pairwise(lines) if below.startswith("|---")]
-    assert [header in PAGE for header in headers] == [True, True]
+    assert [header in PAGE for header in headers] == [True, True, True]
     assert all(f"\n## {title}\n" in PAGE for title in TITLES.values())
-    assert all(words in done.stdout for words in ("| `filter-vea` |", "At 2 MB", "`toolkit compare` takes"))
+    assert all(
+        words in done.stdout for words in ("| `filter-vea`, Parquet |", "At 2 MB", "`toolkit compare` takes")
+    )
 
 
 @pytest.mark.ci

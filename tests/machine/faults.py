@@ -164,7 +164,7 @@ def estimate_too_high(patch):
 
 
 def cache_mixes_rows(patch):
-    from toolkit.models.transformers_backend import _Tape
+    from toolkit.models.kv_cache import _Tape
 
     real = _Tape.append
     patch(_Tape, "append", lambda self, new, window: real(self, new, window).roll(1, 0))

@@ -157,7 +157,10 @@ class Averaged:
 
 def averaged_logprobs(backend: Backend, prompts: Sequence[Sequence[int]], at_least: int) -> Averaged:
     """Ask for the prompts' log-probabilities `at_least` so often, and more often if the answers vary."""
-    answers = [backend.logprobs(prompts, TOP) for _ in range(at_least)]
+    answers = [backend.logprobs(prompts, TOP)]
+    if not any(answers[0]):  # the server gives none, and asking again would not change that
+        return Averaged.of(answers)
+    answers += [backend.logprobs(prompts, TOP) for _ in range(at_least - 1)]
     if any(distance(answers[0], each) > _ROUNDING for each in answers):
         answers += [backend.logprobs(prompts, TOP) for _ in range(MOST_REPEATS - at_least)]
     return Averaged.of(answers)
